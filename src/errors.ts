@@ -65,6 +65,18 @@ export class TensorlaneError extends Error {
   }
 }
 
+export function invalidConfig(message: string, cause?: unknown): TensorlaneError {
+  return new TensorlaneError("invalid_config", message, { cause });
+}
+
+export function invalidInput(message: string, cause?: unknown): TensorlaneError {
+  return new TensorlaneError("invalid_input", message, { cause });
+}
+
+export function contractMismatch(message: string, cause?: unknown): TensorlaneError {
+  return new TensorlaneError("contract_mismatch", message, { cause });
+}
+
 export function messageOf(thrown: unknown): string {
   if (typeof thrown !== "object" || thrown === null) return String(thrown);
   // Some libraries reject with plain objects.

@@ -1,5 +1,5 @@
 import type { Retry } from "../backends/s3/bucket.js";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig, invalidInput } from "../errors.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
 import type { BatchItem } from "./types.js";
 
@@ -20,7 +20,7 @@ export interface Source {
 }
 
 export function badEntry(source: string, identity: string, problem: string): Entry {
-  return { source, identity, load: () => Promise.reject(new TensorlaneError("invalid_input", problem)) };
+  return { source, identity, load: () => Promise.reject(invalidInput(problem)) };
 }
 
 export async function* entriesOf(
@@ -28,15 +28,11 @@ export async function* entriesOf(
   given: object | undefined,
 ): AsyncGenerator<Entry, void> {
   if (!(Symbol.asyncIterator in Object(items) || Symbol.iterator in Object(items))) {
-    throw new TensorlaneError(
-      "invalid_config",
-      `A batch's source must be a path or an iterable, but is ${kindOf(items)}.`,
-    );
+    throw invalidConfig(`A batch's source must be a path or an iterable, but is ${kindOf(items)}.`);
   }
   for await (const item of items) {
     if (typeof item?.source !== "string" || !["string", "undefined"].includes(typeof item.cursor)) {
-      throw new TensorlaneError(
-        "invalid_config",
+      throw invalidConfig(
         "Each item of a batch must be { source, input, cursor? }, where source and cursor are strings.",
       );
     }

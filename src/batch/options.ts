@@ -1,30 +1,28 @@
 import type { SubmitOptions } from "../engine/submit.js";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig } from "../errors.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
 import type { BatchOptions } from "./types.js";
 import type { WindowLimits } from "./window.js";
-
-export function refuse(message: string, cause?: unknown): TensorlaneError {
-  return new TensorlaneError("invalid_config", message, { cause });
-}
 
 export function checkBatchOptions(options: BatchOptions): void {
   for (const name of ["rate", "window", "windowBytes"] as const) {
     const value = options[name];
     if (value !== undefined && !(typeof value === "number" && value > 0))
-      throw refuse(`${name} must be a number above 0.`);
+      throw invalidConfig(`${name} must be a number above 0.`);
   }
   for (const name of ["out", "name"] as const) {
     const value = options[name];
     if (value !== undefined && (typeof value !== "string" || value === ""))
-      throw refuse(`${name} must be a string that is not empty.`);
+      throw invalidConfig(`${name} must be a string that is not empty.`);
   }
   if (options.input !== undefined && !isPlainObject(options.input))
-    throw refuse(`A batch's input must be an object of fields, but is ${kindOf(options.input)}.`);
+    throw invalidConfig(`A batch's input must be an object of fields, but is ${kindOf(options.input)}.`);
   if (options.retryFailed && options.out === undefined)
-    throw refuse("retryFailed needs out, the file that lists the failures.");
+    throw invalidConfig("retryFailed needs out, the file that lists the failures.");
   if (options.retryFailed && options.cursor !== undefined)
-    throw refuse("retryFailed reads the source from its start, to find the failures. Leave cursor out.");
+    throw invalidConfig(
+      "retryFailed reads the source from its start, to find the failures. Leave cursor out.",
+    );
 }
 
 export function submitOptionsOf({ labels, deadline, fuse }: BatchOptions, name: string): SubmitOptions {

@@ -1,6 +1,6 @@
 import type { RunEvent } from "../engine/events.js";
 import type { SubmitOptions } from "../engine/submit.js";
-import { TensorlaneError } from "../errors.js";
+import { invalidInput } from "../errors.js";
 import type { Upload } from "../gateway/uploads.js";
 import type { InputOf, Pipeline } from "../pipeline/handle.js";
 import { traceHeadersIn } from "../util/trace-headers.js";
@@ -85,7 +85,7 @@ async function submit(
     if (value !== undefined) query.set(name, String(value));
   }
   for (const [name, value] of Object.entries(labels)) {
-    if (name.includes("=")) throw new TensorlaneError("invalid_input", `A label's name cannot hold "=".`);
+    if (name.includes("=")) throw invalidInput(`A label's name cannot hold "=".`);
     query.append("label", `${name}=${value}`);
   }
   // With a key, a submit whose reply was lost can be repeated. Pages on plain HTTP have no randomUUID.

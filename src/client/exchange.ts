@@ -1,4 +1,4 @@
-import { type ErrorCode, type ErrorInfo, messageOf, TensorlaneError } from "../errors.js";
+import { type ErrorCode, type ErrorInfo, invalidConfig, messageOf, TensorlaneError } from "../errors.js";
 
 /** A body gets time to go up at this rate, since fetch does not report its progress. */
 const SLOWEST_BYTES_PER_MS = 10;
@@ -101,8 +101,7 @@ export function errorOf({ code, message, step }: ErrorInfo): TensorlaneError {
 }
 
 function notAGateway(url: string, answer: string | number | null): TensorlaneError {
-  return new TensorlaneError(
-    "invalid_config",
+  return invalidConfig(
     `${url.split("?")[0]} answered with ${answer}. Give the gateway's own address as url.`,
   );
 }

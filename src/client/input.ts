@@ -1,5 +1,5 @@
 import { base64Encode } from "@bufbuild/protobuf/wire";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidInput, messageOf } from "../errors.js";
 import { isPlainObject } from "../util/objects.js";
 import { JSON_TYPE } from "./link.js";
 
@@ -82,6 +82,6 @@ async function stringify(input: unknown): Promise<string> {
     }
     return files.size === 0 ? text : JSON.stringify(input, replace);
   } catch (cause) {
-    throw new TensorlaneError("invalid_input", `The input cannot be sent: ${messageOf(cause)}`, { cause });
+    throw invalidInput(`The input cannot be sent: ${messageOf(cause)}`, cause);
   }
 }

@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig, TensorlaneError } from "../errors.js";
 import { createBackoff } from "./backoff.js";
 import { exchange, type Network, type Outgoing, parseReply } from "./exchange.js";
 
@@ -42,8 +42,7 @@ export function createLink(options: ClientOptions): Link {
     base = "";
   }
   if (!/^https?:\/\/[^/@]+\/[^?#]*$/.test(base) || !(timeout > 0 && timeout < 1e9 && patience >= 0)) {
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       "createClient needs an http(s) url with no password or query, ASCII in apiKey and headers, and times in ms.",
     );
   }

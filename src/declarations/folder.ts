@@ -1,7 +1,7 @@
 /** Describes models from their files, with no server. */
 import { existsSync, statSync } from "node:fs";
 import { basename, dirname, extname, join, resolve } from "node:path";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig, TensorlaneError } from "../errors.js";
 import type { ModelConfig } from "../gen/model_config_pb.js";
 import type { HostedModel } from "../server/host.js";
 import { otherRuntime, readConfigFile, readFolderConfig } from "../server/onnx/config.js";
@@ -58,8 +58,7 @@ async function complete(config: ModelConfig, file: string, onnx: OnnxProcess): P
     return { ...describeConfig(config), warning: templateWarning(config, file) };
   }
   if (otherRuntime(config) !== undefined || basename(file) !== CONFIG_FILE) {
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       `${file} lists no ${config.input.length === 0 ? "inputs" : "outputs"}, and only an ONNX model in its folder can be asked for them. Load it on Triton, and give --triton.`,
     );
   }

@@ -1,4 +1,4 @@
-import { hasCode, TensorlaneError } from "../errors.js";
+import { hasCode, invalidConfig, TensorlaneError } from "../errors.js";
 import type { Controlling } from "../triton/client/types.js";
 import { describeConfig, describeTensors, type ModelCatalog, type ModelDescription } from "./catalog.js";
 
@@ -9,7 +9,7 @@ export function serverCatalog(client: Controlling, onSkip: (name: string) => voi
       const index = await client.repositoryIndex().catch((cause: unknown) => {
         if (!isRefusal(cause)) throw cause;
         const message = `The server does not list its models, so name them. ${cause.message}`;
-        throw new TensorlaneError("invalid_config", message, { cause });
+        throw invalidConfig(message, cause);
       });
       // Over gRPC, MLServer says "State.READY".
       const ready = new Set(index.filter(({ state }) => /\bREADY$/.test(state)).map(({ name }) => name));

@@ -19,10 +19,6 @@ const HEADERS: Partial<Record<ErrorCode, Record<string, string>>> = {
   unavailable: { "retry-after": "1" },
 };
 
-export function badRequest(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_input", message);
-}
-
 /** What the caller may know of a failure. The operator hears of those that are not the caller's. */
 export function publicError(thrown: unknown, onError: (error: Error) => void): ErrorInfo {
   const foreseen = thrown instanceof TensorlaneError;

@@ -1,8 +1,8 @@
 /** The query parameters of each route. OpenAPI is made from these too. */
 import type { Context } from "hono";
 import * as z from "zod";
+import { invalidInput } from "../errors.js";
 import { quoteAll } from "../util/objects.js";
-import { badRequest } from "./errors.js";
 
 export const YEAR = 366 * 24 * 60 * 60;
 const MAX_LABELS = 64;
@@ -71,29 +71,29 @@ export const QUERIES = {
 
 export function readQuery<Schema extends z.ZodObject>(c: Context, schema: Schema): z.output<Schema> {
   const given = Object.entries(c.req.queries()).map(([name, values]) => {
-    if (name !== "label" && values.length > 1) throw badRequest(`The parameter "${name}" is given twice.`);
+    if (name !== "label" && values.length > 1) throw invalidInput(`The parameter "${name}" is given twice.`);
     return [name, name === "label" ? values : values[0]];
   });
   const { data, error } = schema.safeParse(Object.fromEntries(given));
   const issue = error?.issues[0];
   if (issue === undefined) return data as z.output<Schema>;
   if (issue.code !== "unrecognized_keys") {
-    throw badRequest(`The parameter "${String(issue.path[0])}" is wrong: ${issue.message}`);
+    throw invalidInput(`The parameter "${String(issue.path[0])}" is wrong: ${issue.message}`);
   }
-  throw badRequest(
+  throw invalidInput(
     `There is no parameter ${quoteAll(issue.keys)}. There are: ${quoteAll(Object.keys(schema.shape))}.`,
   );
 }
 
 export function readHeader<Value>(c: Context, name: string, schema: z.ZodType<Value>): Value | undefined {
   const { data, error } = schema.optional().safeParse(c.req.header(name));
-  if (error) throw badRequest(`The header ${name} is wrong: ${error.issues[0]?.message}`);
+  if (error) throw invalidInput(`The header ${name} is wrong: ${error.issues[0]?.message}`);
   return data;
 }
 
 export function labelsOf(pairs: readonly string[] = []): Record<string, string> {
   const entries = pairs.map((pair) => pair.split(/=(.*)/s, 2));
   const labels = Object.fromEntries(entries) as Record<string, string>;
-  if (Object.keys(labels).length < pairs.length) throw badRequest("A run has one value for each label.");
+  if (Object.keys(labels).length < pairs.length) throw invalidInput("A run has one value for each label.");
   return labels;
 }

@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig } from "../errors.js";
 import { Log } from "../observe/log.js";
 import { isCount } from "../pipeline/checks.js";
 import { type Client, clients } from "../runtime/client.js";
@@ -30,16 +30,20 @@ export function checkedSettings(options: GatewayOptions): Settings {
   const { pipelines, uploads, cors = [], allowHosts = [], allowUrls = [], allowWebhooks = [] } = options;
   const { maxBodyBytes = DEFAULT_MAX_BODY, maxWait = Number.POSITIVE_INFINITY, basePath = "" } = options;
   const client = clients.get(options.runtime);
-  if (client === undefined) throw invalid("A gateway needs a runtime from createRuntime.");
-  if (!isCount(maxBodyBytes) || !(maxWait > 0)) throw invalid("maxBodyBytes and maxWait must be above 0.");
-  if (!/^(\/[\w.~-]+)*\/?$/.test(basePath)) throw invalid('basePath must be a plain path, such as "/ml".');
+  if (client === undefined) throw invalidConfig("A gateway needs a runtime from createRuntime.");
+  if (!isCount(maxBodyBytes) || !(maxWait > 0))
+    throw invalidConfig("maxBodyBytes and maxWait must be above 0.");
+  if (!/^(\/[\w.~-]+)*\/?$/.test(basePath))
+    throw invalidConfig('basePath must be a plain path, such as "/ml".');
   for (const [name, list] of Object.entries({ pipelines: pipelines ?? [], cors, allowHosts })) {
     if (!Array.isArray(list) || list.some((entry) => typeof entry !== "string"))
-      throw invalid(`${name} must be a list of strings.`);
+      throw invalidConfig(`${name} must be a list of strings.`);
   }
   const keys = keysOf(options.apiKey);
   if (keys.length === 0 && cors.includes("*")) {
-    throw invalid('With no API key, "*" in cors would let every site use the gateway. Name the origins.');
+    throw invalidConfig(
+      'With no API key, "*" in cors would let every site use the gateway. Name the origins.',
+    );
   }
   const { logger } = options;
   const log = client.monitor.log?.hiding(keys, logger) ?? (logger && new Log(logger, keys));
@@ -65,14 +69,16 @@ function keysOf(given: GatewayOptions["apiKey"]): string[] {
   const keys = [given].flat().flatMap((text) => text.split(",").map((key) => key.trim()));
   // An empty key is most likely a secret that failed to load, which must not open the gateway.
   if (keys.length > 0 && keys.every((key) => /^[!-~]+$/.test(key))) return keys;
-  throw invalid("An API key (TENSORLANE_API_KEY) must be printable ASCII, with no spaces, and not empty.");
+  throw invalidConfig(
+    "An API key (TENSORLANE_API_KEY) must be printable ASCII, with no spaces, and not empty.",
+  );
 }
 
 function originOf(entry: string): string {
   if (entry === "*") return entry;
   const origin = /^([a-z][\w+.-]*:\/\/[^/?#*@]+)\/?$/i.exec(entry)?.[1];
   if (origin === undefined || !URL.canParse(origin)) {
-    throw invalid(`"${entry}" is not an origin for cors. Write it as in "https://app.example.com".`);
+    throw invalidConfig(`"${entry}" is not an origin for cors. Write it as in "https://app.example.com".`);
   }
   const { protocol, host } = new URL(origin);
   return `${protocol}//${host}`;
@@ -80,9 +86,5 @@ function originOf(entry: string): string {
 
 function hostnameOf(entry: string): string {
   if (/^[^/*@]+$/.test(entry) && URL.canParse(`http://${entry}`)) return new URL(`http://${entry}`).hostname;
-  throw invalid(`"${entry}" is not a host name. Write it as in "ml.internal".`);
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
+  throw invalidConfig(`"${entry}" is not a host name. Write it as in "ml.internal".`);
 }

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import type { AddressInfo, Server } from "node:net";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf } from "../errors.js";
 
 /** After a restart, every client comes back at once. */
 const BACKLOG = 4096;
@@ -22,7 +22,7 @@ export async function bind(
     await once(server.listen({ port, host, backlog: BACKLOG }), "listening");
   } catch (cause) {
     const message = `Cannot listen on ${host}:${port}: ${messageOf(cause)}. Choose another with ${hostFlag} or ${flag}.`;
-    throw new TensorlaneError("invalid_config", message, { cause });
+    throw invalidConfig(message, cause);
   }
   const bound = server.address() as AddressInfo;
   return `${bound.family === "IPv6" ? `[${bound.address}]` : bound.address}:${bound.port}`;

@@ -1,4 +1,4 @@
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidInput, messageOf, TensorlaneError } from "../errors.js";
 import { joined } from "../util/bytes.js";
 
 export interface BodyLimit {
@@ -23,10 +23,7 @@ export async function readInflatedBody(request: Request, limit: BodyLimit): Prom
   const encoding = request.headers.get("content-encoding")?.toLowerCase() ?? "identity";
   if (encoding === "identity") return readBody(request, limit);
   if (encoding !== "gzip" && encoding !== "deflate") {
-    throw new TensorlaneError(
-      "invalid_input",
-      `The body is encoded as ${encoding}. Use gzip, deflate or none.`,
-    );
+    throw invalidInput(`The body is encoded as ${encoding}. Use gzip, deflate or none.`);
   }
   const packed = new Blob([await readBody(request, limit)]).stream();
   return collect(
@@ -50,7 +47,7 @@ async function collect(
       if (size > limit.maxBytes) break;
     }
   } catch (cause) {
-    throw new TensorlaneError("invalid_input", explain(cause));
+    throw invalidInput(explain(cause));
   }
   if (size > limit.maxBytes) throw tooLarge(limit);
   return joined(chunks);

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { getRequestListener } from "@hono/node-server";
-import { TensorlaneError } from "../errors.js";
+import { invalidInput, TensorlaneError } from "../errors.js";
 import { settlesWithin } from "../util/async.js";
 import { bind, type Place } from "./bind.js";
 
@@ -29,7 +29,7 @@ export async function listenHttp(
   const handle = getRequestListener(fetch, {
     // Steps may run in this process, and must see the real Request and Response.
     overrideGlobalObjects: false,
-    errorHandler: () => refuse(new TensorlaneError("invalid_input", "The URL or Host header is malformed.")),
+    errorHandler: () => refuse(invalidInput("The URL or Host header is malformed.")),
   });
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE, maxHeaderSize: MAX_HEAD_BYTES },

@@ -1,5 +1,5 @@
 import { createSecureContext } from "node:tls";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf } from "../errors.js";
 import type { TlsOptions } from "./tls-options.js";
 
 export interface TlsSettings {
@@ -23,9 +23,6 @@ export function checkedTls(server: string, read: () => TlsOptions): TlsSettings 
     createSecureContext({ ca, cert, key });
     return { ca, cert, key, ...(servername !== undefined && { servername }) };
   } catch (error) {
-    throw new TensorlaneError(
-      "invalid_config",
-      `The TLS settings for ${server} are wrong: ${messageOf(error)}`,
-    );
+    throw invalidConfig(`The TLS settings for ${server} are wrong: ${messageOf(error)}`);
   }
 }

@@ -1,4 +1,4 @@
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../errors.js";
 import { host } from "../host/index.js";
 import { scrub } from "./scrub.js";
 
@@ -20,10 +20,7 @@ export class Log {
   constructor(logger: Logger, secrets: readonly string[]) {
     const levels = ["debug", "info", "warn", "error"] as const;
     if (!levels.every((level) => typeof logger?.[level] === "function")) {
-      throw new TensorlaneError(
-        "invalid_config",
-        `logger needs the methods ${levels.join(", ")}, as pino has.`,
-      );
+      throw invalidConfig(`logger needs the methods ${levels.join(", ")}, as pino has.`);
     }
     this.#logger = logger;
     this.#secrets = secrets;

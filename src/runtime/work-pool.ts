@@ -5,7 +5,7 @@ import { Processor } from "../engine/processor.js";
 import { LoopClock } from "../engine/profile/loop-clock.js";
 import { ResourcePool } from "../engine/resources.js";
 import { detached } from "../engine/tracing/spans.js";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig } from "../errors.js";
 import { host } from "../host/index.js";
 import { probeModels } from "../observe/model-health.js";
 import { essentialModelsOf, modelsOf } from "../pipeline/graph.js";
@@ -35,9 +35,9 @@ export class WorkPool {
   constructor(connection: Connection, options: WorkOptions, onError: (error: Error) => void) {
     const { concurrency = 16, outageWait = 5000, maxLogBytes = 8 * 2 ** 20 } = options;
     if (!Number.isInteger(concurrency) || concurrency < 1)
-      throw invalid("concurrency must be a whole number above 0.");
+      throw invalidConfig("concurrency must be a whole number above 0.");
     if (!(outageWait >= 0 && maxLogBytes >= 0))
-      throw invalid("outageWait and maxLogBytes must be numbers of 0 or more.");
+      throw invalidConfig("outageWait and maxLogBytes must be numbers of 0 or more.");
     this.sender = options.webhooks && new WebhookSender(connection, options.webhooks, onError);
     installS3Reader(host.readFromS3);
     const { harness } = options;
@@ -72,7 +72,7 @@ export class WorkPool {
     if (this.#plans.some(({ graph }) => graph === graphOf(pipeline))) return undefined;
     const plan = new LoadedPlan(graphOf(pipeline));
     if (this.#plans.some(({ manifest }) => manifest.fingerprint === plan.manifest.fingerprint)) {
-      throw invalid(
+      throw invalidConfig(
         `Two pipelines named "${pipeline.name}" have the same plan, and would take each other's jobs. Give one another name or version.`,
       );
     }
@@ -141,8 +141,4 @@ export class WorkPool {
     await this.#resources.dispose(this.#onError);
     await this.#inference.close();
   }
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
 }

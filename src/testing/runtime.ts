@@ -1,5 +1,5 @@
 import { closest } from "fastest-levenshtein";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig } from "../errors.js";
 import { type Block, blocksOf } from "../pipeline/graph.js";
 import { graphOf, type Pipeline } from "../pipeline/handle.js";
 import type { WorkOptions } from "../runtime/options.js";
@@ -30,11 +30,11 @@ export interface TestRuntime extends Runtime {
 export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
   const { pipelines, models = [], steps = {}, faults = [], ...work } = given;
   if (!(pipelines?.length > 0))
-    throw invalid("Give createTestRuntime the pipelines under test, in pipelines.");
+    throw invalidConfig("Give createTestRuntime the pipelines under test, in pipelines.");
   const paths = pipelines.flatMap((pipeline) => pathsIn(graphOf(pipeline).body, "", true));
   const known = (step: string): string => {
     if (paths.includes(step)) return step;
-    throw invalid(
+    throw invalidConfig(
       `There is no step "${step}".${paths.length > 0 ? ` The nearest is "${closest(step, paths)}".` : ""}`,
     );
   };
@@ -52,8 +52,4 @@ function pathsIn({ nodes }: Block, prefix: string, cuts: boolean): string[] {
     ...blocksOf(node).flatMap((block) => pathsIn(block, prefix, false)),
     ...(node.kind === "call" ? pathsIn(node.graph.body, `${prefix}${node.path}/`, false) : []),
   ]);
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
 }

@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../errors.js";
+import { contractMismatch } from "../errors.js";
 import type { InferParameter, InferTensorContents } from "../gen/grpc_service_pb.js";
 import type { TensorSpecs } from "../pipeline/model.js";
 import type { InferParameters } from "../pipeline/options.js";
@@ -47,7 +47,9 @@ export function encodeTensors(tensors: Tensors): { headers: TensorHeader[]; cont
 /** `raw[i]` belongs to `headers[i]`. With no raw entries, each tensor is read from its typed contents. */
 export function decodeTensors(headers: readonly TensorHeader[], raw: readonly Uint8Array[]): Tensors {
   if (raw.length > 0 && raw.length !== headers.length) {
-    throw mismatch(`The message lists ${headers.length} tensors, but has raw contents for ${raw.length}.`);
+    throw contractMismatch(
+      `The message lists ${headers.length} tensors, but has raw contents for ${raw.length}.`,
+    );
   }
   return Object.fromEntries(headers.map((header, index) => [header.name, decodeTensor(header, raw[index])]));
 }
@@ -60,7 +62,9 @@ export function decodeTensor(header: TensorHeader, bytes: Uint8Array = NO_BYTES)
   if (datatype === "BYTES") return new Tensor(datatype, shape, contents.bytesContents);
   if (datatype === "FP16" || datatype === "BF16") {
     if (shape.includes(0)) return tensorFromBytes(datatype, shape, bytes);
-    throw mismatch(`Tensor "${name}" is ${datatype}, which has no typed contents. It must be sent raw.`);
+    throw contractMismatch(
+      `Tensor "${name}" is ${datatype}, which has no typed contents. It must be sent raw.`,
+    );
   }
   const values = contents[TYPED_FIELDS[datatype]];
   const data = new ARRAY_TYPES[datatype](values.length);
@@ -69,13 +73,13 @@ export function decodeTensor(header: TensorHeader, bytes: Uint8Array = NO_BYTES)
   const misfit = /INT(8|16)$/.test(datatype)
     ? values.find((value, index) => value !== data[index])
     : undefined;
-  if (misfit !== undefined) throw mismatch(`Tensor "${name}" is ${datatype}, but holds ${misfit}.`);
+  if (misfit !== undefined) throw contractMismatch(`Tensor "${name}" is ${datatype}, but holds ${misfit}.`);
   return new Tensor(datatype, shape, data);
 }
 
 export function checkedDatatype({ name, datatype }: Omit<TensorHeader, "shape">): Datatype {
   if (isDatatype(datatype)) return datatype;
-  throw mismatch(`Tensor "${name}" has the unknown datatype "${datatype}".`);
+  throw contractMismatch(`Tensor "${name}" has the unknown datatype "${datatype}".`);
 }
 
 export function specsOf(headers: readonly TensorHeader[]): TensorSpecs {
@@ -117,9 +121,7 @@ function parameterChoice(name: string, value: unknown): InferParameter["paramete
       : { case: "doubleParam", value };
   }
   if (typeof value === "bigint" && BigInt.asIntN(64, value) === value) return { case: "int64Param", value };
-  throw mismatch(`Parameter "${name}" must be a string, a number, a boolean or a bigint that fits int64.`);
-}
-
-function mismatch(message: string): TensorlaneError {
-  return new TensorlaneError("contract_mismatch", message);
+  throw contractMismatch(
+    `Parameter "${name}" must be a string, a number, a boolean or a bigint that fits int64.`,
+  );
 }

@@ -1,5 +1,5 @@
 import { base64Encode } from "@bufbuild/protobuf/wire";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../errors.js";
 import { unlessAborted } from "../inference/abort.js";
 
 /** `expiresAt` is in milliseconds since 1970. */
@@ -74,7 +74,7 @@ export class Credentials {
     const { token, expiresAt = Number.POSITIVE_INFINITY } =
       typeof given === "object" && given !== null ? given : { token: given };
     if (!(expiresAt >= EARLIEST_EXPIRY))
-      throw invalid("A token's expiresAt must be in milliseconds since 1970.");
+      throw invalidConfig("A token's expiresAt must be in milliseconds since 1970.");
     const headers = { ...this.#fixed, ...checkedHeaders({ authorization: authorizationOf({ token }) }) };
     const now = Date.now();
     const renewAt = now + Math.max((expiresAt - now) * (1 - RENEWAL_SHARE), RENEWAL_GAP_MS);
@@ -101,11 +101,13 @@ export function checkedHeaders(headers: HeaderFields): HeaderFields {
     const name = given.toLowerCase();
     // Triton 2.51 can crash on it.
     if (name === "triton_grpc_error")
-      throw invalid(`The header ${name} is not supported: errors have codes without it.`);
-    if (WIRE_HEADERS.test(name)) throw invalid(`The header ${name} is the client's own to set.`);
+      throw invalidConfig(`The header ${name} is not supported: errors have codes without it.`);
+    if (WIRE_HEADERS.test(name)) throw invalidConfig(`The header ${name} is the client's own to set.`);
     if (/^[\w.-]+$/.test(name) && typeof value === "string" && /^[ -~]*$/.test(value.trim()))
       return [name, value.trim()];
-    throw invalid(`The header ${JSON.stringify(given)} needs a plain name, and a value in printable ASCII.`);
+    throw invalidConfig(
+      `The header ${JSON.stringify(given)} needs a plain name, and a value in printable ASCII.`,
+    );
   });
   return Object.fromEntries(entries) as HeaderFields;
 }
@@ -114,12 +116,8 @@ function authorizationOf(auth: TritonAuth): string {
   const { token, username, password } = auth as Record<string, unknown>;
   if (typeof token === "string" && token !== "") return `Bearer ${token}`;
   if (typeof username === "string" && typeof password === "string") {
-    if (username.includes(":")) throw invalid("Basic authentication allows no colon in a username.");
+    if (username.includes(":")) throw invalidConfig("Basic authentication allows no colon in a username.");
     return `Basic ${base64Encode(new TextEncoder().encode(`${username}:${password}`))}`;
   }
-  throw invalid("auth needs a token that is not empty, or a username and a password.");
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
+  throw invalidConfig("auth needs a token that is not empty, or a username and a password.");
 }

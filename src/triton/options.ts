@@ -1,5 +1,5 @@
 import type { Interceptor } from "@connectrpc/connect";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig } from "../errors.js";
 import type { TlsOptions } from "../net/tls-options.js";
 import { kindOf, quoteAll } from "../util/objects.js";
 import { type Endpoint, parseReplicas } from "./address.js";
@@ -54,30 +54,26 @@ const TYPES = [
 export function linkSettings(options: TritonOptions): LinkSettings {
   const unknown = Object.keys(options).filter((name) => !NAMES.includes(name));
   if (unknown.length > 0)
-    throw invalid(`Triton has no option ${quoteAll(unknown)}. It has ${quoteAll(NAMES)}.`);
+    throw invalidConfig(`Triton has no option ${quoteAll(unknown)}. It has ${quoteAll(NAMES)}.`);
   const { url, auth, headers, ...rest } = options;
   const endpoints = parseReplicas(url ?? "");
   checkCompression(rest.compression);
   for (const [name, type] of TYPES) {
     if (rest[name] !== undefined && typeof rest[name] !== type) {
-      throw invalid(`Triton's option ${name} must be a ${type}, but is ${kindOf(rest[name])}.`);
+      throw invalidConfig(`Triton's option ${name} must be a ${type}, but is ${kindOf(rest[name])}.`);
     }
   }
   if (rest.tls !== undefined && endpoints.some(({ origin }) => !origin.startsWith("https:"))) {
-    throw invalid("The tls option needs addresses that start with grpcs:// or https://.");
+    throw invalidConfig("The tls option needs addresses that start with grpcs:// or https://.");
   }
   if (rest.interceptors?.length && endpoints.some(({ protocol }) => protocol === "rest")) {
-    throw invalid("interceptors are for gRPC. For REST, wrap fetch.");
+    throw invalidConfig("interceptors are for gRPC. For REST, wrap fetch.");
   }
   return { ...rest, endpoints, credentials: new Credentials(auth, headers) };
 }
 
 export function checkCompression(compression: Compression | undefined): void {
   if (compression !== undefined && compression !== "gzip" && compression !== "deflate") {
-    throw invalid('compression must be "gzip" or "deflate".');
+    throw invalidConfig('compression must be "gzip" or "deflate".');
   }
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
 }

@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../errors.js";
+import { invalidInput } from "../errors.js";
 
 const MAX_DEPTH = 64;
 /** 64 MB of `{},` would take gigabytes. */
@@ -16,7 +16,7 @@ const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE
 /** Refuses a stranger's JSON before it is parsed, which is where the time and memory go. `what` names it in errors. */
 export function checkJsonSize(text: string, what: string): void {
   const refuse = (problem: string): never => {
-    throw new TensorlaneError("invalid_input", `${what} ${problem}`);
+    throw invalidInput(`${what} ${problem}`);
   };
   let [depth, containers, fields, strings, commas] = [0, 0, 0, 0, 0];
   for (let at = 0; at < text.length; at++) {

@@ -4,7 +4,7 @@ import { throughOutage } from "../engine/outage.js";
 import type { Connection } from "../engine/ports/backend.js";
 import type { Lease, Ticket } from "../engine/ports/run-store.js";
 import type { Delivery, RunRecord } from "../engine/record.js";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf } from "../errors.js";
 import { allows, checkAllowed, checkAllowList } from "../value/allow-list.js";
 import { messageFor } from "./message.js";
 import type { WebhookOptions } from "./options.js";
@@ -35,8 +35,7 @@ export class WebhookSender {
   constructor(connection: Connection, options: WebhookOptions, onError: (error: Error) => void) {
     this.#keys = signingKeys(options.secret);
     if (checkAllowList(options.allow, "webhooks.allow").length === 0) {
-      throw new TensorlaneError(
-        "invalid_config",
+      throw invalidConfig(
         "Webhooks have a secret, but may go nowhere. Name a host in webhooks.allow, or with --allow-webhook or TENSORLANE_ALLOW_WEBHOOKS.",
       );
     }

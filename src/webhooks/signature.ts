@@ -3,7 +3,7 @@ import { base64Decode, base64Encode } from "@bufbuild/protobuf/wire";
 import { hmac } from "@noble/hashes/hmac.js";
 import { sha256 } from "@noble/hashes/sha2.js";
 import { utf8ToBytes } from "@noble/hashes/utils.js";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig } from "../errors.js";
 
 const MIN_KEY_BYTES = 24;
 const MAX_KEY_BYTES = 64;
@@ -19,8 +19,7 @@ export interface Message {
 export function signingKeys(secret: string | readonly string[] | undefined): Uint8Array[] {
   const secrets = [secret ?? []].flat();
   if (secrets.length > 0) return secrets.map(keyOf);
-  throw new TensorlaneError(
-    "invalid_config",
+  throw invalidConfig(
     `Webhooks need a secret to be signed with: webhooks.secret, or TENSORLANE_WEBHOOK_SECRET for the command line. ${MAKE_ONE}`,
   );
 }
@@ -28,8 +27,7 @@ export function signingKeys(secret: string | readonly string[] | undefined): Uin
 function keyOf(secret: string): Uint8Array {
   const key = base64Decode(SECRET.exec(String(secret).trim())?.[1] ?? "");
   if (key.length >= MIN_KEY_BYTES && key.length <= MAX_KEY_BYTES) return key;
-  throw new TensorlaneError(
-    "invalid_config",
+  throw invalidConfig(
     `A webhook secret must be "whsec_" and then ${MIN_KEY_BYTES} to ${MAX_KEY_BYTES} bytes in base64. ${MAKE_ONE}`,
   );
 }

@@ -7,7 +7,7 @@ import { createReadStream, existsSync } from "node:fs";
 import { copyFile, link, mkdir, readdir, rename, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import envPaths from "env-paths";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../errors.js";
 import type { PinnedFile } from "../pipeline/model.js";
 
 const PARTIAL = /^sha256-.*\.partial$/;
@@ -64,10 +64,9 @@ export async function publish(pin: PinnedFile, path: string): Promise<void> {
 }
 
 export function cacheUnwritable(cause: unknown): never {
-  throw new TensorlaneError(
-    "invalid_config",
+  throw invalidConfig(
     `Cannot write to the model cache: ${messageOf(cause)}. Set TENSORLANE_CACHE to another folder.`,
-    { cause },
+    cause,
   );
 }
 

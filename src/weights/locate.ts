@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../errors.js";
 import type { ModelSources } from "../inference/sources.js";
 import type { Model, PinnedFile } from "../pipeline/model.js";
 import { cachedPath, cacheFolder, cacheUnwritable, holdsPin, publish, writeWhole } from "./cache.js";
@@ -26,7 +26,7 @@ export async function locateWeights(model: Model, options: LocateOptions): Promi
     return { origin: "models", path: join(repository, model.name) };
   }
   const example = exampleOf(model);
-  if (example) throw new TensorlaneError("invalid_config", howToServe(model, example));
+  if (example) throw invalidConfig(howToServe(model, example));
   const place = weightsPlace(model);
   const pin = model.weights;
   if (!pin) {

@@ -1,7 +1,7 @@
 /** The layout of a Triton model repository: `<model>/config.pbtxt` and `<model>/<version>/model.onnx`. */
 import { readdirSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { TensorlaneError } from "../errors.js";
+import { invalidConfig } from "../errors.js";
 
 export const CONFIG_FILE = "config.pbtxt";
 export const ONNX_FILE = "model.onnx";
@@ -10,8 +10,7 @@ export const ONNX_FILE = "model.onnx";
 export function openRepository(path: string): string {
   const folder = resolve(path);
   if (!isFolder(folder)) {
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       `The model repository ${folder} is not a folder. Name one that holds <model>/1/${ONNX_FILE}.`,
     );
   }

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig } from "../../errors.js";
 import { checkedTls, type TlsSettings } from "../../net/tls.js";
 import type { TlsOptions } from "../../net/tls-options.js";
 
@@ -44,7 +44,7 @@ export function parseAddress(given: string, tls?: TlsOptions): Address {
   const [, scheme = "", kind = "single", credentials, hosts = "", rest] =
     SHAPE.exec(text.includes("://") ? text : `redis://${text}`) ?? [];
   const topology = kind.toLowerCase() as Address["topology"];
-  const malformed = wrong(
+  const malformed = invalidConfig(
     `The Redis address must be ${FORMS[topology]}. Percent-encode a password's special characters.`,
   );
   const urls = hosts.split(",").map((host) => {
@@ -69,11 +69,12 @@ export function parseAddress(given: string, tls?: TlsOptions): Address {
     ...(topology === "sentinel" ? SENTINEL_PARAMETERS : []),
   ];
   if (Object.keys(parameters).some((name) => !allowed.includes(name))) {
-    throw wrong(
+    throw invalidConfig(
       `After "?", a Redis address takes only ${TLS_PARAMETERS.join(", ")} (with rediss) and ${SENTINEL_PARAMETERS.join(", ")} (with +sentinel).`,
     );
   }
-  if (tls !== undefined && !secure) throw wrong('The tls option needs an address that starts with "rediss".');
+  if (tls !== undefined && !secure)
+    throw invalidConfig('The tls option needs an address that starts with "rediss".');
   const endpoints = urls.map(({ hostname, port }) => ({
     host: hostname.replace(/^\[|\]$/g, ""),
     port: Number(port || (topology === "sentinel" ? 26379 : 6379)),
@@ -102,8 +103,4 @@ function tlsSettings(parameters: Record<string, string | undefined>, given: TlsO
     });
     return { ca, cert, key, servername: given.servername ?? parameters.servername };
   });
-}
-
-function wrong(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
 }

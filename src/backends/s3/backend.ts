@@ -1,8 +1,9 @@
 import type { S3Client } from "@aws-sdk/client-s3";
 import type { Backend, Connection } from "../../engine/ports/backend.js";
+import { invalidConfig } from "../../errors.js";
 import { isCount } from "../../pipeline/checks.js";
 import { deploymentId } from "./deployment.js";
-import { checkedPlace, invalid, type Place } from "./place.js";
+import { checkedPlace, type Place } from "./place.js";
 import { RunObjects } from "./run-objects.js";
 import { OffloadingRuns } from "./run-store.js";
 import { sweepWithObjects } from "./sweep.js";
@@ -20,9 +21,10 @@ export interface S3Options {
 /** Keeps large inputs and values in S3, and pointers to them in `backend`. Every process must use it. */
 export function withS3(backend: Backend, options: S3Options): Backend {
   const { bucket, prefix = "tensorlane", client, minBytes = 65_536 } = options;
-  if (typeof backend?.connect !== "function") throw invalid("withS3 needs a backend, such as redis(url).");
+  if (typeof backend?.connect !== "function")
+    throw invalidConfig("withS3 needs a backend, such as redis(url).");
   const place = checkedPlace({ bucket, prefix, client });
-  if (!isCount(minBytes)) throw invalid("minBytes must be a whole number above 0.");
+  if (!isCount(minBytes)) throw invalidConfig("minBytes must be a whole number above 0.");
   return { ...backend, connect: (onError) => offload(backend.connect(onError), place, minBytes, onError) };
 }
 

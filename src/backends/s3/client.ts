@@ -1,6 +1,6 @@
 import type * as Sdk from "@aws-sdk/client-s3";
 import type * as Presigner from "@aws-sdk/s3-request-presigner";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig } from "../../errors.js";
 
 /** With two attempts, a store that has gone silent is given up after about 6 s. */
 const SILENCE_LIMIT = 3000;
@@ -19,7 +19,7 @@ export function loadPresigner(): Promise<typeof Presigner> {
 function missing(name: string): (cause: unknown) => never {
   return (cause) => {
     const message = `S3 needs AWS's SDK, which could not be loaded. Run: npm install ${name}`;
-    throw new TensorlaneError("invalid_config", message, { cause });
+    throw invalidConfig(message, cause);
   };
 }
 

@@ -1,5 +1,5 @@
 import type { S3Client } from "@aws-sdk/client-s3";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig } from "../../errors.js";
 
 /** A key may have 1,024 bytes, and up to 110 are added. */
 const MAX_PREFIX_BYTES = 900;
@@ -14,18 +14,16 @@ export interface Place {
 
 export function checkedPlace({ bucket, prefix, client }: Place): Place {
   if (typeof bucket !== "string" || !/^[\w.-]+$/.test(bucket)) {
-    throw invalid('bucket must be the name of a bucket alone, without "s3://" or a slash.');
+    throw invalidConfig('bucket must be the name of a bucket alone, without "s3://" or a slash.');
   }
   const folders = prefix.split("/").filter((folder) => folder !== "");
   if (
     folders.some((folder) => /^\.\.?$|\p{Cc}/u.test(folder)) ||
     Buffer.byteLength(prefix) > MAX_PREFIX_BYTES
   ) {
-    throw invalid(`An S3 prefix may have ${MAX_PREFIX_BYTES} bytes, and no ".", ".." or control character.`);
+    throw invalidConfig(
+      `An S3 prefix may have ${MAX_PREFIX_BYTES} bytes, and no ".", ".." or control character.`,
+    );
   }
   return { bucket, prefix: folders.map((folder) => `${folder}/`).join(""), client };
-}
-
-export function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
 }

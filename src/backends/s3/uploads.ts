@@ -1,11 +1,11 @@
 import type { S3Client } from "@aws-sdk/client-s3";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig, invalidInput, TensorlaneError } from "../../errors.js";
 import type { Uploads } from "../../gateway/uploads.js";
 import { isCount } from "../../pipeline/checks.js";
 import { MAX_BLOB_BYTES } from "../../value/blob.js";
 import { s3UrlOf } from "../../value/s3-url.js";
 import { Bucket } from "./bucket.js";
-import { checkedPlace, invalid } from "./place.js";
+import { checkedPlace } from "./place.js";
 
 /** The limit of AWS's signatures. */
 const MAX_EXPIRES_IN = 7 * 24 * 60 * 60_000;
@@ -31,19 +31,19 @@ export function s3Uploads(options: S3UploadOptions): Uploads {
     client: options.client,
   });
   if (!isCount(maxBytes) || maxBytes > MAX_BLOB_BYTES) {
-    throw invalid(
+    throw invalidConfig(
       `maxBytes must be a whole number from 1 to ${MAX_BLOB_BYTES}, the most that a worker reads.`,
     );
   }
   if (!(expiresIn >= 1000 && expiresIn <= MAX_EXPIRES_IN)) {
-    throw invalid("expiresIn must be in milliseconds, from 1 second to 7 days.");
+    throw invalidConfig("expiresIn must be in milliseconds, from 1 second to 7 days.");
   }
   const objects = new Bucket({ name: bucket, absent: "invalid_config", client });
   return {
     location: s3UrlOf({ bucket, key: prefix.slice(0, -1) }),
     async create(size) {
       if (!Number.isSafeInteger(size) || size < 0) {
-        throw new TensorlaneError("invalid_input", "size must be the file's length in bytes.");
+        throw invalidInput("size must be the file's length in bytes.");
       }
       if (size > maxBytes) {
         throw new TensorlaneError("too_large", `An upload may have ${maxBytes} bytes, and this has ${size}.`);

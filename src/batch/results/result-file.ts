@@ -2,10 +2,9 @@ import { createWriteStream } from "node:fs";
 import { appendFile, chmod, type FileHandle, mkdir, open, realpath, rename, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../../errors.js";
 import { syncFolder } from "../../host/sync-folder.js";
 import { linesOf, parseJson, type TextLine } from "../lines.js";
-import { refuse } from "../options.js";
 import { type Line, MAX_GROUP } from "../recorder.js";
 import { couldBeginLine, formatLine, parseLine, type StoredLine } from "./format.js";
 import { inUse, lockFile } from "./lock.js";
@@ -43,7 +42,7 @@ export class ResultFile {
     try {
       await mkdir(dirname(path), { recursive: true });
       if ((await stat(path).catch(() => undefined))?.isFile() === false)
-        throw refuse(
+        throw invalidConfig(
           `The output must be a regular file, so that the batch can resume from it. ${path} is not.`,
         );
       await appendFile(path, "");
@@ -54,7 +53,7 @@ export class ResultFile {
       await file?.close();
       throw error instanceof TensorlaneError
         ? error
-        : refuse(`Cannot use ${path}: ${messageOf(error)}`, error);
+        : invalidConfig(`Cannot use ${path}: ${messageOf(error)}`, error);
     }
   }
 
@@ -117,7 +116,7 @@ export class ResultFile {
       }
       if (line.task !== task) {
         const fix = result.status === "succeeded" ? "" : ", or retry its failures";
-        throw refuse(
+        throw invalidConfig(
           `${this.path} holds results of another pipeline, or of another shared input. Choose another output file${fix}.`,
         );
       }
@@ -135,7 +134,7 @@ export class ResultFile {
     const line = parseLine(json);
     const torn = !ended && json === undefined && (couldBeginLine(text) || (number > 1 && /^\0+$/.test(text)));
     if (line !== undefined || torn || text.trim() === "") return line;
-    throw refuse(
+    throw invalidConfig(
       `Line ${number} of ${this.path} is not a batch's result, so the file is left as it is. Choose another output file${number > 1 ? ", or delete that line" : ""}.`,
     );
   }

@@ -2,8 +2,8 @@ import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import type { Options } from "csv-parse";
 import { parse as parseAll } from "csv-parse/sync";
+import { invalidConfig } from "../../errors.js";
 import { quoteAll } from "../../util/objects.js";
-import { refuse } from "../options.js";
 import type { Rows } from "./rows.js";
 
 /** The last is in no text, and so keeps the lines of a file with one column whole. */
@@ -43,7 +43,7 @@ export async function findHeader(rows: Rows): Promise<Header> {
     .sort((a, b) => named(b) - named(a) || b.names.length - a.names.length || a.index - b.index);
   const [best] = candidates;
   if (best === undefined) {
-    throw refuse(
+    throw invalidConfig(
       `${rows.path} has no header: none of its first ${HEAD_ROWS} rows names a field of "${rows.pipeline}". Name the columns after ${quoteAll(rows.fields.keys()) || "its fields"}.`,
     );
   }
@@ -59,12 +59,12 @@ export async function findHeader(rows: Rows): Promise<Header> {
   const where = `${rows.where(index + 1)}, the header,`;
   const missing = rows.needed.filter((field) => !fields.includes(field));
   if (missing.length > 0) {
-    throw refuse(
+    throw invalidConfig(
       `${where} has no column for ${quoteAll(missing)}. Add one, or give it for every row with --input.`,
     );
   }
   const twice = fields.find((field, column) => field !== undefined && fields.indexOf(field) !== column);
-  if (twice !== undefined) throw refuse(`${where} has two columns for "${twice}". Rename one.`);
+  if (twice !== undefined) throw invalidConfig(`${where} has two columns for "${twice}". Rename one.`);
   for (const [column, name] of names.entries()) if (fields[column] === undefined) rows.ignore(name);
   return header;
 }
@@ -77,7 +77,7 @@ function choose(rows: Rows, earlier: Header, later: Header, readings: readonly H
   const below = filled.filter(({ index }) => index > later.index);
   const fitting = below.filter(({ names }) => names.length === later.names.length);
   if (fitting.length <= below.length / 2) return earlier;
-  throw refuse(
+  throw invalidConfig(
     `${rows.where(earlier.index + 1)} could be the header, and so could line ${later.index + 1}. Delete the lines above the header, or put quotes around a cell that holds "${later.delimiter}".`,
   );
 }

@@ -2,8 +2,8 @@ import { createReadStream } from "node:fs";
 import { pipeline } from "node:stream";
 import { CsvError, type Options, parse } from "csv-parse";
 import { parse as parseAll } from "csv-parse/sync";
+import { invalidConfig } from "../../errors.js";
 import type { Entry } from "../entry.js";
-import { refuse } from "../options.js";
 import { AS_SAVED, findHeader } from "./csv-header.js";
 import type { Rows } from "./rows.js";
 
@@ -52,7 +52,7 @@ async function* readRows(rows: Rows, delimiter: string): AsyncGenerator<Row, voi
     yield* pipeline(createReadStream(rows.path), parse(options as unknown as Options), () => {});
   } catch (error) {
     if (!(error instanceof CsvError)) throw error;
-    throw refuse(
+    throw invalidConfig(
       `${rows.where(next)} has a quote that is not closed, or is over ${MAX_ROW_BYTES / 2 ** 20} MiB long. Close the quote, and double any inside the cell.`,
       error,
     );

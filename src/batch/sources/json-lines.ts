@@ -1,7 +1,7 @@
+import { invalidConfig } from "../../errors.js";
 import { isPlainObject, quoteAll } from "../../util/objects.js";
 import type { Entry } from "../entry.js";
 import { linesOf, parseJson } from "../lines.js";
-import { refuse } from "../options.js";
 import type { Rows } from "./rows.js";
 
 export async function* jsonLinesEntries(rows: Rows): AsyncGenerator<Entry, void> {
@@ -13,7 +13,7 @@ export async function* jsonLinesEntries(rows: Rows): AsyncGenerator<Entry, void>
     else if (!first || /^\s*\{.*\}\s*$/.test(text))
       yield rows.bad(number, text.trim(), "is not a JSON object.");
     else {
-      throw refuse(
+      throw invalidConfig(
         `${rows.where(number)} is not a JSON object. A JSON Lines manifest is UTF-8, with one object on each line.`,
       );
     }

@@ -4,14 +4,13 @@ import { normalize } from "node:path";
 import picomatch from "picomatch";
 import type { Retry } from "../../backends/s3/bucket.js";
 import { encodeInput } from "../../engine/input.js";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../../errors.js";
 import { blobFields } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { CLUTTER } from "../../util/clutter.js";
 import { quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
 import { badEntry, type Entry, type Source } from "../entry.js";
-import { refuse } from "../options.js";
 import type { BatchOptions } from "../types.js";
 import { csvEntries } from "./csv.js";
 import { jsonLinesEntries } from "./json-lines.js";
@@ -25,14 +24,14 @@ export async function openSource(source: string, manifest: Manifest, options: Ba
   try {
     const entries = await entriesAt(source, manifest, options);
     const peek = entries();
-    if ((await peek.next()).done) throw refuse(`There are no inputs in ${source}.`);
+    if ((await peek.next()).done) throw invalidConfig(`There are no inputs in ${source}.`);
     await peek.return();
     // A store that is down at the start is an error. One that has answered is waited for.
     return { entries, count: (retry, signal) => count(entries(retry), signal) };
   } catch (error) {
     throw error instanceof TensorlaneError
       ? error
-      : refuse(`Cannot read ${source}: ${messageOf(error)}`, error);
+      : invalidConfig(`Cannot read ${source}: ${messageOf(error)}`, error);
   }
 }
 
@@ -43,11 +42,13 @@ async function entriesAt(source: string, manifest: Manifest, options: BatchOptio
     const rows = new Rows(source, manifest, given, onNotice);
     if (/\.[ct]sv$/i.test(source)) return () => csvEntries(rows);
     if (/\.(jsonl|ndjson)$/i.test(source)) return () => jsonLinesEntries(rows);
-    throw refuse(`${source} is no folder, and no manifest: that is a .csv, .tsv, .jsonl or .ndjson file.`);
+    throw invalidConfig(
+      `${source} is no folder, and no manifest: that is a .csv, .tsv, .jsonl or .ndjson file.`,
+    );
   }
   const isS3 = source.startsWith("s3://");
   const { isGlob, prefix, base, glob } = picomatch.scan(source, { unescape: true });
-  if (!found && !isS3 && !isGlob) throw refuse(`There is no folder or manifest ${source}.`);
+  if (!found && !isS3 && !isGlob) throw invalidConfig(`There is no folder or manifest ${source}.`);
   const field = await fieldForFiles(manifest, given);
   const fill = (blob: BlobValue): unknown => ({ ...given, [field]: blob });
   if (isS3) return (retry) => objectEntries(source, fill, retry);
@@ -87,11 +88,11 @@ async function fieldForFiles(manifest: Manifest, given: object): Promise<string>
   if (field === undefined || open.length > 1) {
     const has =
       field === undefined ? "no blob field left for a file" : `several blob fields, ${quoteAll(open)}`;
-    throw refuse(`"${manifest.pipeline}" has ${has}. Use a manifest, with a column for each field.`);
+    throw invalidConfig(`"${manifest.pipeline}" has ${has}. Use a manifest, with a column for each field.`);
   }
   await encodeInput(manifest, { ...given, [field]: new BlobValue(new Uint8Array()) }).catch(
     (error: unknown) => {
-      throw refuse(`${messageOf(error)} --input must give every field but "${field}".`, error);
+      throw invalidConfig(`${messageOf(error)} --input must give every field but "${field}".`, error);
     },
   );
   return field;

@@ -1,4 +1,4 @@
-import { hasCode, messageOf, TensorlaneError } from "../../errors.js";
+import { hasCode, invalidConfig, messageOf, TensorlaneError } from "../../errors.js";
 import type { ModelCatalog, ModelDescription } from "../catalog.js";
 import { refusal, stepsOf } from "./order.js";
 
@@ -7,8 +7,7 @@ export type Members = ReadonlyMap<string, ModelDescription>;
 /** The models that an ensemble calls, through any ensembles within it. One error names all that cannot be read. */
 export async function readMembers(ensemble: ModelDescription, catalog: ModelCatalog): Promise<Members> {
   if (!stepsOf(ensemble.config)) {
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       `Model "${ensemble.name}" is not an ensemble: it has no ensemble_scheduling. To declare it, use "tensorlane models types".`,
     );
   }

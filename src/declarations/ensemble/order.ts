@@ -1,9 +1,9 @@
-import { TensorlaneError } from "../../errors.js";
+import { contractMismatch, TensorlaneError } from "../../errors.js";
 import type { ModelConfig, ModelEnsembling_Step } from "../../gen/model_config_pb.js";
 import { quoteAll } from "../../util/objects.js";
 
 export function refusal(ensemble: string, problem: string): TensorlaneError {
-  return new TensorlaneError("contract_mismatch", `Ensemble "${ensemble}" cannot be imported: ${problem}`);
+  return contractMismatch(`Ensemble "${ensemble}" cannot be imported: ${problem}`);
 }
 
 /** Undefined for a model that is no ensemble. */

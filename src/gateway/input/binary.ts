@@ -1,5 +1,5 @@
 /** Parses the blobs and tensors of an input, so that bad ones are refused at once and the rest are stored in binary. */
-import { messageOf } from "../../errors.js";
+import { invalidInput, messageOf } from "../../errors.js";
 import { parseBlob, SCHEMA_KIND } from "../../pipeline/schemas.js";
 import type { Place } from "../../plan/place.js";
 import type { Datatype } from "../../tensor/datatype.js";
@@ -8,7 +8,6 @@ import type { Shape } from "../../tensor/shape.js";
 import { isPlainObject, mapValues } from "../../util/objects.js";
 import type { AllowList } from "../../value/allow-list.js";
 import { confine } from "../../value/blob.js";
-import { badRequest } from "../errors.js";
 
 /** Checking and storing a value takes microseconds, during which the gateway serves nobody. A tensor counts as one. */
 const MAX_VALUES = 250_000;
@@ -22,7 +21,7 @@ export function parseBinaryParts(
   let values = 0;
   const count = (): void => {
     if (++values <= MAX_VALUES) return;
-    throw badRequest(
+    throw invalidInput(
       "The input has over 250,000 values. Declare a long list of numbers with tensor(), or send a file.",
     );
   };
@@ -40,7 +39,7 @@ export function parseBinaryParts(
       if (parsed !== undefined) return parsed;
     } catch (error) {
       const where = path.length > 0 ? `${path.join(".")}: ` : "";
-      throw badRequest(`Invalid input for pipeline "${pipeline}": ${where}${messageOf(error)}`);
+      throw invalidInput(`Invalid input for pipeline "${pipeline}": ${where}${messageOf(error)}`);
     }
     if (Array.isArray(value) && place.takes("array")) {
       return value.map((item, index) => visit(item, place.item(index), [...path, index]));

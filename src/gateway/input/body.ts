@@ -1,9 +1,9 @@
 /** Works out what a request's body is, since clients seldom say so rightly. */
 import { getMultipartBoundary } from "@remix-run/multipart-parser";
+import { invalidInput } from "../../errors.js";
 import type { Place } from "../../plan/place.js";
 import { isPlainObject, quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
-import { badRequest } from "../errors.js";
 import { readMultipart, readUrlEncoded } from "./form.js";
 import { asText, parseJson } from "./json.js";
 
@@ -22,12 +22,13 @@ export interface Submission {
 export function readInput(submission: Submission, root: Place): unknown {
   if (submission.input === undefined) return readBody(submission, root, root.blobFields());
   const added = parseJson(submission.input, 'The parameter "input"');
-  if (!isPlainObject(added)) throw badRequest('The parameter "input" must be a JSON object.');
+  if (!isPlainObject(added)) throw invalidInput('The parameter "input" must be a JSON object.');
   const open = root.blobFields().filter((name) => !Object.hasOwn(added, name));
   const given = readBody(submission, root, open);
-  if (!isPlainObject(given)) throw badRequest('With the parameter "input", the body must be an object.');
+  if (!isPlainObject(given)) throw invalidInput('With the parameter "input", the body must be an object.');
   const twice = Object.keys(added).filter((name) => Object.hasOwn(given, name));
-  if (twice.length > 0) throw badRequest(`Both the body and the parameter "input" give ${quoteAll(twice)}.`);
+  if (twice.length > 0)
+    throw invalidInput(`Both the body and the parameter "input" give ${quoteAll(twice)}.`);
   return { ...given, ...added };
 }
 
@@ -42,7 +43,7 @@ function readBody(
   };
   if (field !== undefined) {
     if (blobFields.includes(field)) return asFile(field);
-    throw badRequest(
+    throw invalidInput(
       `"${field}" is not a blob field that is still to fill. Those are: ${quoteAll(blobFields) || "none"}.`,
     );
   }
@@ -51,7 +52,7 @@ function readBody(
   const boundary = saysMultipart ? getMultipartBoundary(contentType) : null;
   if (boundary) return readMultipart(body, boundary, root);
   if (saysMultipart && body[0] === HYPHEN) {
-    throw badRequest("The form's Content-Type has no boundary. Let your HTTP library set that header.");
+    throw invalidInput("The form's Content-Type has no boundary. Let your HTTP library set that header.");
   }
 
   const saysJson = /^[^;]*[/+]json\s*(;|$)/i.test(contentType);
@@ -61,9 +62,9 @@ function readBody(
   if (only !== undefined && !saysJson && !saysNothing) return asFile(only);
   const text = asText(body);
   if (text === undefined) {
-    if (saysJson && body[0] === OPENING_BRACE) throw badRequest("JSON must be UTF-8. Save it as that.");
+    if (saysJson && body[0] === OPENING_BRACE) throw invalidInput("JSON must be UTF-8. Save it as that.");
     if (only !== undefined) return asFile(only);
-    throw badRequest(
+    throw invalidInput(
       blobFields.length === 0
         ? "The pipeline takes no file, so the body must be JSON in UTF-8."
         : `The pipeline takes the files ${quoteAll(blobFields)}. Send a multipart form, or name one with ?field=`,

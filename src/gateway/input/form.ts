@@ -1,9 +1,9 @@
 /** Turns the fields of a form, which are only text and files, into an input. */
 import { MultipartParseError, type MultipartPart, parseMultipart } from "@remix-run/multipart-parser";
+import { invalidInput } from "../../errors.js";
 import type { Place } from "../../plan/place.js";
 import { quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
-import { badRequest } from "../errors.js";
 import { asJson, asText, parseJson } from "./json.js";
 
 const MAX_FIELDS = 1000;
@@ -24,16 +24,16 @@ function partsOf(body: Uint8Array, boundary: string): Field[] {
   } catch (error) {
     // The parser lets its decoder's error through.
     if (error instanceof TypeError)
-      throw badRequest("The form has a field or file name that is not UTF-8. Rename it.");
+      throw invalidInput("The form has a field or file name that is not UTF-8. Rename it.");
     throw error instanceof MultipartParseError
-      ? badRequest(`The form cannot be read: ${error.message}.`)
+      ? invalidInput(`The form cannot be read: ${error.message}.`)
       : error;
   }
 }
 
 export function readUrlEncoded(text: string, root: Place): Record<string, unknown> {
   if (text.split("&", MAX_FIELDS + 1).length > MAX_FIELDS) {
-    throw badRequest(`A form may have ${MAX_FIELDS} fields.`);
+    throw invalidInput(`A form may have ${MAX_FIELDS} fields.`);
   }
   const plain = { filename: undefined, mediaType: undefined, isFile: false };
   return inputOf(
@@ -46,10 +46,10 @@ function inputOf(fields: readonly Field[], root: Place): Record<string, unknown>
   const byName = new Map<string, Field[]>();
   for (const field of fields) {
     const name = field.name?.replace(/\[\]$/, "");
-    if (!name) throw badRequest("A part of the form has no name.");
+    if (!name) throw invalidInput("A part of the form has no name.");
     if (field.filename !== undefined && root.fields().length > 0 && root.field(name).choices.length === 0) {
       const fix = `The fields that take one are: ${quoteAll(root.blobFields()) || "none"}.`;
-      throw badRequest(`The form has a file named "${name}", which is no field of the input. ${fix}`);
+      throw invalidInput(`The form has a file named "${name}", which is no field of the input. ${fix}`);
     }
     byName.set(name, [...(byName.get(name) ?? []), field]);
   }
@@ -61,7 +61,7 @@ function inputOf(fields: readonly Field[], root: Place): Record<string, unknown>
 function fieldValue(name: string, fields: readonly Field[], place: Place): unknown {
   const [first, second] = fields as [Field, Field?];
   if (!place.takes("array")) {
-    if (second !== undefined) throw badRequest(`The form has "${name}" twice, but it is not a list.`);
+    if (second !== undefined) throw invalidInput(`The form has "${name}" twice, but it is not a list.`);
     return partValue(name, first, place);
   }
   if (second === undefined && !(first.isFile && place.item(0).takes("blob"))) {
@@ -77,13 +77,13 @@ function partValue(name: string, { bytes, filename, mediaType, isFile }: Field, 
   const text = takesBlob && isFile ? undefined : asText(bytes);
   if (text === undefined) {
     if (takesBlob || place.choices.length === 0) return new BlobValue(bytes, filename);
-    throw badRequest(`${what} takes no file, and is not UTF-8 text.`);
+    throw invalidInput(`${what} takes no file, and is not UTF-8 text.`);
   }
   if (mediaType === "application/json") return parseJson(text, what);
   const value = textValue(text, place, what);
   if (!takesBlob || typeof value !== "string" || place.takesText(text)) return value;
   if (/^(https?|s3):\/\//i.test(text)) return { url: text };
-  throw badRequest(`${what} takes a file or a URL, but got text. With curl, write: -F ${name}=@FILE`);
+  throw invalidInput(`${what} takes a file or a URL, but got text. With curl, write: -F ${name}=@FILE`);
 }
 
 function textValue(text: string, place: Place, what: string): unknown {

@@ -1,6 +1,5 @@
-import { messageOf } from "../../errors.js";
+import { invalidInput, messageOf } from "../../errors.js";
 import { checkJsonSize } from "../../util/json-size.js";
-import { badRequest } from "../errors.js";
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
@@ -19,7 +18,7 @@ export function parseJson(text: string, what: string): unknown {
   try {
     return JSON.parse(text);
   } catch (error) {
-    throw badRequest(`${what} is not JSON: ${messageOf(error)}`);
+    throw invalidInput(`${what} is not JSON: ${messageOf(error)}`);
   }
 }
 

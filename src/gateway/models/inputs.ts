@@ -1,12 +1,12 @@
 /** A pipeline's input as a model's input tensors. */
 
+import { invalidInput } from "../../errors.js";
 import type { TensorSpec } from "../../pipeline/model.js";
 import { SCHEMA_KIND } from "../../pipeline/schemas.js";
 import type { JsonSchema } from "../../plan/input-schema.js";
 import type { Place } from "../../plan/place.js";
 import type { Tensor, Tensors } from "../../tensor/tensor.js";
 import { BlobValue } from "../../value/blob.js";
-import { badRequest } from "../errors.js";
 import { asText, parseJson } from "../input/json.js";
 
 /** The one tensor of a pipeline whose input has no named fields. */
@@ -100,12 +100,12 @@ function single(datatype: Form["datatype"], read: Form["read"]): Form {
 
 function textOf({ data }: Tensor, what: string): string {
   const text = asText(data[0] as Uint8Array);
-  if (text === undefined) throw badRequest(`${what} takes text, and these bytes are not UTF-8.`);
+  if (text === undefined) throw invalidInput(`${what} takes text, and these bytes are not UTF-8.`);
   return text;
 }
 
 function integerOf({ data }: Tensor, what: string): number {
   const value = Number(data[0]);
-  if (!Number.isSafeInteger(value)) throw badRequest(`${what} is beyond 2^53, so a number cannot hold it.`);
+  if (!Number.isSafeInteger(value)) throw invalidInput(`${what} is beyond 2^53, so a number cannot hold it.`);
   return value;
 }

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import type { SubmitOptions } from "../../engine/submit.js";
+import { invalidInput } from "../../errors.js";
 import type { InferParameters } from "../../pipeline/options.js";
-import { badRequest } from "../errors.js";
 import { idempotencyKey, YEAR } from "../parameters.js";
 
 const whole = z.union(
@@ -24,5 +24,5 @@ export function submitOptions(parameters: InferParameters): SubmitOptions {
   const { data, error } = PARAMETERS.safeParse(parameters);
   if (data) return { priority: data.priority, deadline: data.timeout, idempotencyKey: data.idempotency_key };
   const [issue] = error.issues;
-  throw badRequest(`The parameter "${String(issue?.path[0])}" is wrong: ${issue?.message}`);
+  throw invalidInput(`The parameter "${String(issue?.path[0])}" is wrong: ${issue?.message}`);
 }

@@ -3,10 +3,10 @@ import type * as z from "zod";
 import { outcomeOf } from "../../engine/log-batch.js";
 import type { RunSpec } from "../../engine/record.js";
 import type { SubmitOptions } from "../../engine/submit.js";
+import { invalidInput } from "../../errors.js";
 import { Place } from "../../plan/place.js";
 import { traceHeadersIn } from "../../util/trace-headers.js";
 import { checkAllowed } from "../../value/allow-list.js";
-import { badRequest } from "../errors.js";
 import { eventStream } from "../event-stream.js";
 import { parseBinaryParts } from "../input/binary.js";
 import { readInput } from "../input/body.js";
@@ -69,7 +69,7 @@ function submitOptions(
     checkAllowed(settings.allowWebhooks, new URL(webhook), complaint);
   }
   if (typeof deadline === "string" && !(Date.parse(deadline) > Date.now())) {
-    throw badRequest("The deadline has passed.");
+    throw invalidInput("The deadline has passed.");
   }
   return {
     priority,

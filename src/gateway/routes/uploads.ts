@@ -1,8 +1,7 @@
 import type { Context } from "hono";
-import { TensorlaneError } from "../../errors.js";
+import { invalidInput, TensorlaneError } from "../../errors.js";
 import { isCount } from "../../pipeline/checks.js";
 import { isPlainObject } from "../../util/objects.js";
-import { badRequest } from "../errors.js";
 import { readBytes } from "../input/bytes.js";
 import { asJson, asText } from "../input/json.js";
 import type { Service } from "../service.js";
@@ -14,6 +13,6 @@ export async function createUpload(c: Context, { settings }: Service): Promise<R
   const body = asJson(asText(await readBytes(c, settings.maxBodyBytes)) ?? "", "The body");
   const size = isPlainObject(body) ? body.size : undefined;
   if (typeof size !== "number" || !isCount(size))
-    throw badRequest('Send the size of the file, as: {"size": BYTES}');
+    throw invalidInput('Send the size of the file, as: {"size": BYTES}');
   return c.json(await settings.uploads.create(size), 201);
 }

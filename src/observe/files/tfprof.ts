@@ -1,6 +1,6 @@
 import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import type { TensorProfile } from "../../engine/profile/types.js";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig } from "../../errors.js";
 import {
   type AttrValueSchema,
   OpLogProtoSchema,
@@ -23,10 +23,7 @@ export function toTfprof(profiles: RunProfile | readonly RunProfile[]): {
 } {
   const runs = [profiles].flat();
   if (new Set(runs.map(({ fingerprint }) => fingerprint)).size > 1) {
-    throw new TensorlaneError(
-      "invalid_config",
-      "A tfprof file holds one graph. Write the runs of each plan to their own.",
-    );
+    throw invalidConfig("A tfprof file holds one graph. Write the runs of each plan to their own.");
   }
   const activities = runs.map(({ jobs }) => activityByStep(jobs));
   const graph = graphOf(runs);

@@ -1,5 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { contractMismatch, messageOf } from "../../errors.js";
 import type { ModelInferRequest, ModelInferResponseSchema } from "../../gen/grpc_service_pb.js";
 import { stringBudget } from "../../tensor/bytes.js";
 import type { Tensor, Tensors } from "../../tensor/tensor.js";
@@ -52,7 +52,7 @@ export function sizeOf({ inputs, rawInputContents }: ModelInferRequest): number 
 
 function inputsOf({ modelName, inputs, rawInputContents: raw }: ModelInferRequest): Tensors {
   const refuse = (problem: string, detail: string): never => {
-    throw new TensorlaneError("contract_mismatch", `${problem} for model '${modelName}'. ${detail}`);
+    throw contractMismatch(`${problem} for model '${modelName}'. ${detail}`);
   };
   if (inputs.some(({ parameters }) => "shared_memory_region" in parameters)) throw noSharedMemory();
   if (raw.length > 0 && raw.length !== inputs.length) {

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { create } from "@bufbuild/protobuf";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { invalidConfig, messageOf } from "../../errors.js";
 import {
   type ModelConfig,
   ModelConfigSchema,
@@ -31,7 +31,7 @@ export function blankConfig(name: string): ModelConfig {
 
 export async function readConfigFile(path: string): Promise<ModelConfig> {
   const bytes = await readFile(path).catch((cause: unknown) => {
-    throw new TensorlaneError("invalid_config", `${path} cannot be read: ${messageOf(cause)}`, { cause });
+    throw invalidConfig(`${path} cannot be read: ${messageOf(cause)}`, cause);
   });
   return parseConfigText(new TextDecoder().decode(bytes), path);
 }
@@ -43,10 +43,7 @@ export async function readFolderConfig(folder: string, name: string): Promise<Mo
   const config = await readConfigFile(path);
   config.name ||= name;
   if (config.name === name) return config;
-  throw new TensorlaneError(
-    "invalid_config",
-    `${path} names it "${config.name}", and the name must be that of its folder`,
-  );
+  throw invalidConfig(`${path} names it "${config.name}", and the name must be that of its folder`);
 }
 
 /** Names what runs the model, unless that is ONNX Runtime. */

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { hasCode, messageOf, TensorlaneError } from "../../errors.js";
+import { hasCode, invalidConfig, messageOf, TensorlaneError } from "../../errors.js";
 import type { ModelConfig } from "../../gen/model_config_pb.js";
 import type { Shape } from "../../tensor/shape.js";
 import { Tensor, type Tensors } from "../../tensor/tensor.js";
@@ -58,11 +58,7 @@ async function explainFailure<T>(name: string, place: string, loading: () => Pro
     return await loading();
   } catch (cause) {
     if (hasCode(cause, "cancelled")) throw cause;
-    throw new TensorlaneError(
-      "invalid_config",
-      `Cannot load model "${name}" from ${place}: ${messageOf(cause)}`,
-      { cause },
-    );
+    throw invalidConfig(`Cannot load model "${name}" from ${place}: ${messageOf(cause)}`, cause);
   }
 }
 

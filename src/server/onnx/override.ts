@@ -2,12 +2,12 @@
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { invalidInput, messageOf } from "../../errors.js";
 import type { LoadOverride } from "../host.js";
 
 export function checkOverride(name: string, { config, files }: LoadOverride): void {
   const refuse = (problem: string): never => {
-    throw new TensorlaneError("invalid_input", `failed to load '${name}', ${problem}`);
+    throw invalidInput(`failed to load '${name}', ${problem}`);
   };
   const paths = Object.keys(files);
   if (name === "") refuse("a model needs a name");

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { ConnectError } from "@connectrpc/connect";
-import { hasCode, TensorlaneError } from "../../errors.js";
+import { hasCode, invalidConfig, invalidInput, TensorlaneError } from "../../errors.js";
 import { closedError } from "../../inference/model-server.js";
 import type { Tensors } from "../../tensor/tensor.js";
 import type { IndexEntry } from "../../triton/client/types.js";
@@ -118,7 +118,7 @@ export class ModelRepository implements ModelHost {
     const uploaded = Object.keys(override.files).length > 0;
     if (!uploaded && !modelNames(this.#folder).includes(name)) {
       const message = `failed to load '${name}', failed to poll from model repository: it has no such folder`;
-      throw new TensorlaneError("invalid_config", message);
+      throw invalidConfig(message);
     }
     const entry: Entry = this.#entries.get(name) ?? { known: new Set(), retiring: new Map() };
     this.#entries.set(name, entry);
@@ -134,10 +134,7 @@ export class ModelRepository implements ModelHost {
         if (!uploaded)
           for (const version of versionsIn(join(this.#folder, name)).slice(-1)) entry.known.add(version);
       }
-      throw (
-        unsupported ??
-        new TensorlaneError("invalid_input", `load failed for model '${name}': ${reason}`, { cause })
-      );
+      throw unsupported ?? invalidInput(`load failed for model '${name}': ${reason}`, cause);
     } finally {
       entry.loading = false;
     }

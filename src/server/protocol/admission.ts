@@ -1,5 +1,5 @@
 /** The checks that Triton makes before a request reaches a model. Clients tell errors apart by Triton's words. */
-import { TensorlaneError } from "../../errors.js";
+import { contractMismatch, invalidInput, TensorlaneError } from "../../errors.js";
 import type { TensorSpec } from "../../pipeline/model.js";
 import { formatShape, shapesMatch } from "../../tensor/shape.js";
 import type { Tensor, Tensors } from "../../tensor/tensor.js";
@@ -18,7 +18,7 @@ export async function findModel(
 function plainVersion(written: string): string {
   if (/^\d+$/.test(written)) return written.replace(/^0+(?=\d)/, "");
   const message = `failed to get model version from specified version string '${written}', version should be an integral value > 0`;
-  throw new TensorlaneError("invalid_input", message);
+  throw invalidInput(message);
 }
 
 /** The version asked for, or the highest if none was. */
@@ -38,7 +38,7 @@ export function admit(model: HostedModel, inputs: Tensors, outputs: readonly str
   const served = toServedModel(model.config);
   const refuse = (problem: string, detail = ""): never => {
     const message = `${problem} for model '${model.config.name}'. ${detail}`;
-    throw new TensorlaneError("contract_mismatch", message.trim());
+    throw contractMismatch(message.trim());
   };
   const checkNames = (side: string, names: readonly string[], known: readonly string[]): void => {
     const stranger = names.find((name) => !known.includes(name));
@@ -48,7 +48,7 @@ export function admit(model: HostedModel, inputs: Tensors, outputs: readonly str
   const checkInput = (name: string, { datatype, shape }: Tensor, spec: TensorSpec): void => {
     if (datatype !== spec.datatype) {
       const message = `inference input '${name}' data-type is '${datatype}', but model '${model.config.name}' expects '${spec.datatype}'`;
-      throw new TensorlaneError("contract_mismatch", message);
+      throw contractMismatch(message);
     }
     if (!shapesMatch(shape, spec.shape)) {
       refuse(

@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../../errors.js";
+import { contractMismatch } from "../../errors.js";
 import { Tensor } from "../../tensor/tensor.js";
 
 const UNRANKED = ["BOOL", "BYTES", "FP16", "BF16"];
@@ -12,7 +12,7 @@ export function classify(
 ): Tensor {
   if (UNRANKED.includes(tensor.datatype)) {
     const message = `class result not available for output due to unsupported type '${tensor.datatype}'`;
-    throw new TensorlaneError("contract_mismatch", message);
+    throw contractMismatch(message);
   }
   const scores = tensor.data as ArrayLike<number>;
   const rows = batched ? (tensor.shape[0] ?? 1) : 1;

@@ -1,7 +1,7 @@
 /** The RPCs that carry no tensors, which REST serves too. */
 import { fromJsonString, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { invalidInput, messageOf } from "../../errors.js";
 import type { GRPCInferenceService, RepositoryModelLoadRequest } from "../../gen/grpc_service_pb.js";
 import { ModelConfigSchema } from "../../gen/model_config_pb.js";
 import type { TensorSpecs } from "../../pipeline/model.js";
@@ -64,10 +64,7 @@ export function controlOf(host: ModelHost): Control {
     async modelStatistics({ name, version }) {
       const models = await reportedModels(host, name, version).catch((error: unknown) => {
         if (toStatus(error).code !== Code.NotFound) throw error;
-        throw new TensorlaneError(
-          "invalid_input",
-          `requested model '${name}' is not available. ${messageOf(error)}`,
-        );
+        throw invalidInput(`requested model '${name}' is not available. ${messageOf(error)}`);
       });
       return {
         modelStats: models.map((model) => ({
@@ -124,7 +121,7 @@ function overrideOf({ parameters }: RepositoryModelLoadRequest): LoadOverride {
         files.set(name.slice("file:".length), given.value);
       else throw new Error("it must be config, as JSON, or file:PATH, as bytes");
     } catch (error) {
-      throw new TensorlaneError("invalid_input", `invalid load parameter '${name}': ${messageOf(error)}`);
+      throw invalidInput(`invalid load parameter '${name}': ${messageOf(error)}`);
     }
   }
   return { config, files: Object.fromEntries(files) };

@@ -1,6 +1,6 @@
 /** One inference request, from admission to its last reply, whichever way it came. */
 import { Code, ConnectError } from "@connectrpc/connect";
-import { TensorlaneError } from "../../errors.js";
+import { contractMismatch } from "../../errors.js";
 import { Tensor, type Tensors } from "../../tensor/tensor.js";
 import { DECOUPLED } from "../../triton/errors.js";
 import type { InferReply, InferRequest } from "../../triton/wire.js";
@@ -101,7 +101,7 @@ function toReply(model: HostedModel, request: InferRequest, made: Tensors, last:
     if (tensor === undefined && isDecoupled(model) && !unknown) return [];
     if (tensor === undefined) {
       const message = `unexpected inference output '${name}' for model '${config.name}'. It gave ${Object.keys(made).join(", ")}`;
-      throw new TensorlaneError("contract_mismatch", message);
+      throw contractMismatch(message);
     }
     const batched = isPipeline ? tensor.shape.length > 1 : config.maxBatchSize > 0;
     return [

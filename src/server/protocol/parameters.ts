@@ -1,5 +1,5 @@
 /** The parameters that Triton reserves, and its checks of them. */
-import { TensorlaneError } from "../../errors.js";
+import { contractMismatch, TensorlaneError } from "../../errors.js";
 import type { InferRequest } from "../../triton/wire.js";
 import { noSharedMemory, unsupported } from "./status.js";
 
@@ -21,12 +21,12 @@ export function checkParameters({ parameters, outputs }: InferRequest): void {
 
 export function reservedParameter(name: string): TensorlaneError {
   const message = `parameter keys starting with 'triton_' are reserved for Triton usage. Leave out '${name}'.`;
-  return new TensorlaneError("contract_mismatch", message);
+  return contractMismatch(message);
 }
 
 function checkWhole(name: string, value: unknown, least: number): void {
   const whole = typeof value === "bigint" || Number.isInteger(value);
   if (value === undefined || (whole && Number(value) >= least)) return;
   const message = `invalid value ${whole ? "" : "type "}for '${name}' parameter, expected a whole number of ${least} or more`;
-  throw new TensorlaneError("contract_mismatch", message);
+  throw contractMismatch(message);
 }

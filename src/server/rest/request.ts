@@ -1,7 +1,7 @@
 /** What a caller POSTs, as the protocol layer takes it. */
 import { create } from "@bufbuild/protobuf";
 import { base64Decode } from "@bufbuild/protobuf/wire";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { contractMismatch, messageOf } from "../../errors.js";
 import { type ModelRepositoryParameter, ModelRepositoryParameterSchema } from "../../gen/grpc_service_pb.js";
 import type { ModelConfig } from "../../gen/model_config_pb.js";
 import type { TensorSpec } from "../../pipeline/model.js";
@@ -61,7 +61,9 @@ function rawRequest(config: ModelConfig, body: Uint8Array): RequestBody {
   const needed = all.length === 1 ? all : all.filter(([name]) => !optionalInputs?.includes(name));
   const [only, another] = needed;
   if (!only || another) {
-    throw mismatch(`Raw request must only have 1 input, but model '${config.name}' needs ${needed.length}.`);
+    throw contractMismatch(
+      `Raw request must only have 1 input, but model '${config.name}' needs ${needed.length}.`,
+    );
   }
   const [name, { datatype, shape }] = only;
   const tensor = rawTensor(
@@ -75,12 +77,12 @@ function rawRequest(config: ModelConfig, body: Uint8Array): RequestBody {
 function rawTensor(name: string, { datatype, shape }: TensorSpec, body: Uint8Array): Tensor {
   if (datatype === "BYTES") {
     if (shape.every((size) => Math.abs(size) === 1)) return new Tensor(datatype, shape.map(Math.abs), [body]);
-    throw mismatch(
+    throw contractMismatch(
       `For BYTE datatype raw input, the model must have input shape [1], not ${formatShape(shape)}.`,
     );
   }
   if (shape.indexOf(-1) !== shape.lastIndexOf(-1)) {
-    throw mismatch(
+    throw contractMismatch(
       `The shape of the raw input '${name}' can not be deduced: ${formatShape(shape)} has more than one variable size.`,
     );
   }
@@ -90,8 +92,4 @@ function rawTensor(name: string, { datatype, shape }: TensorSpec, body: Uint8Arr
     shape.map((size) => (size === -1 ? open : size)),
     body,
   );
-}
-
-function mismatch(message: string): TensorlaneError {
-  return new TensorlaneError("contract_mismatch", message);
 }

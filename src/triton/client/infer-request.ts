@@ -1,5 +1,5 @@
 /** Checks a caller's inputs and options, and turns them into a request. */
-import { TensorlaneError } from "../../errors.js";
+import { contractMismatch, invalidConfig, TensorlaneError } from "../../errors.js";
 import { fits, formatSpec } from "../../inference/contract.js";
 import { isCount } from "../../pipeline/checks.js";
 import type { Model, TensorSpec } from "../../pipeline/model.js";
@@ -48,18 +48,18 @@ export function toRequest(model: Model | string, given: InferInputs, options: In
 }
 
 export function mismatch(model: string, problem: string): TensorlaneError {
-  return new TensorlaneError("contract_mismatch", `Model "${model}" ${problem}.`);
+  return contractMismatch(`Model "${model}" ${problem}.`);
 }
 
 function checkOptions(options: InferOptions): void {
   for (const name in options) {
     if (!OPTIONS.includes(name))
-      throw invalid(`A model call has no option "${name}". It has ${quoteAll(OPTIONS)}.`);
+      throw invalidConfig(`A model call has no option "${name}". It has ${quoteAll(OPTIONS)}.`);
   }
   const { id = "", transport = "stream", compression } = options;
-  if (typeof id !== "string") throw invalid("id must be text.");
+  if (typeof id !== "string") throw invalidConfig("id must be text.");
   if (transport !== "stream" && transport !== "unary")
-    throw invalid('transport must be "stream" or "unary".');
+    throw invalidConfig('transport must be "stream" or "unary".');
   checkCompression(compression);
 }
 
@@ -124,16 +124,16 @@ function parametersOf({
 }: InferOptions): InferParameters {
   for (const name in parameters) {
     if (RESERVED.test(name)) {
-      throw invalid(
+      throw invalidConfig(
         `The parameter "${name}" is reserved. Use the options priority, queueTimeout and sequence.`,
       );
     }
   }
   if (priority === undefined && queueTimeout === undefined && sequence === undefined) return parameters;
   if (priority !== undefined && !isCount(priority))
-    throw invalid("priority must be a whole number from 1, which goes first.");
+    throw invalidConfig("priority must be a whole number from 1, which goes first.");
   if (queueTimeout !== undefined && !(queueTimeout > 0 && Number.isFinite(queueTimeout))) {
-    throw invalid("queueTimeout must be a number of milliseconds above 0.");
+    throw invalidConfig("queueTimeout must be a number of milliseconds above 0.");
   }
   return {
     ...parameters,
@@ -145,7 +145,7 @@ function parametersOf({
 
 function outputsOf({ outputs }: InferOptions): InferRequest["outputs"] {
   if (outputs === undefined) return NONE;
-  if (typeof outputs !== "object") throw invalid('outputs must list names, as in ["scores"].');
+  if (typeof outputs !== "object") throw invalidConfig('outputs must list names, as in ["scores"].');
   const wanted = Array.isArray(outputs)
     ? outputs.map((name: string) => [name, true] as const)
     : Object.entries(outputs);
@@ -156,11 +156,7 @@ function outputParameters(how: OutputRequest): InferParameters {
   if (how === true) return NONE;
   if (isSpan(how)) return sharedMemoryParameters(how);
   if (isCount(how.classification)) return { classification: how.classification };
-  throw invalid(
+  throw invalidConfig(
     "Ask for an output with true, with a classification above 0, or with a region and a byteSize.",
   );
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
 }

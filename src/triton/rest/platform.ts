@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig } from "../../errors.js";
 import type { Platform } from "../wire.js";
 import { overFetch } from "./http.js";
 import { RestWire } from "./wire.js";
@@ -15,19 +15,15 @@ export const fetchPlatform: Platform = {
   check(settings) {
     const grpc = settings.endpoints.find(({ protocol }) => protocol === "grpc");
     if (grpc !== undefined) {
-      throw invalid(
+      throw invalidConfig(
         `"${grpc.address}" is a gRPC address, which fetch cannot call. Give Triton's REST port, as in http://host:8000, ${ON_NODE}`,
       );
     }
     for (const [option, why] of Object.entries(NODE_ONLY)) {
       if (settings[option as keyof typeof NODE_ONLY])
-        throw invalid(`The ${option} option is not available here: ${why}, ${ON_NODE}`);
+        throw invalidConfig(`The ${option} option is not available here: ${why}, ${ON_NODE}`);
     }
   },
   open: (endpoint, settings) =>
     new RestWire(endpoint, settings, { connect: () => overFetch(settings.fetch), isolated: true }),
 };
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
-}

@@ -1,6 +1,6 @@
 import { readdir, realpath, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, TensorlaneError } from "../../errors.js";
+import { invalidConfig, messageOf } from "../../errors.js";
 import { CLUTTER } from "../../util/clutter.js";
 
 export interface PersonFolder {
@@ -30,10 +30,10 @@ export async function listPeople(gallery: string, warn: Warn): Promise<PersonFol
     }
   } catch (cause) {
     const message = `The gallery ${gallery} cannot be read (${messageOf(cause)}). ${LAYOUT}`;
-    throw new TensorlaneError("invalid_config", message, { cause });
+    throw invalidConfig(message, cause);
   }
   if (people.length === 0) {
-    throw new TensorlaneError("invalid_config", `The gallery ${gallery} has nobody in it. ${LAYOUT}`);
+    throw invalidConfig(`The gallery ${gallery} has nobody in it. ${LAYOUT}`);
   }
   return people;
 }

@@ -1,5 +1,5 @@
 import { stat } from "node:fs/promises";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig, TensorlaneError } from "../../errors.js";
 import { isAddress } from "./address.js";
 import type { GalleryStore } from "./store.js";
 
@@ -19,8 +19,7 @@ export interface FolderLocation {
 export async function locate(location: unknown): Promise<StoreLocation | FolderLocation | undefined> {
   if (location === undefined) return undefined;
   if (typeof location !== "string" || location === "") {
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       "Give the gallery as a string: the path of a file or a folder, or a postgres:// URL.",
     );
   }
@@ -32,8 +31,7 @@ export async function locate(location: unknown): Promise<StoreLocation | FolderL
     };
   }
   if (isAddress(location)) {
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       "The gallery's address must begin with postgres:// or postgresql://. Give a file or a folder by its path.",
     );
   }
@@ -48,8 +46,7 @@ export async function locate(location: unknown): Promise<StoreLocation | FolderL
 }
 
 export function cannotChange(folder: FolderLocation | undefined): TensorlaneError {
-  return new TensorlaneError(
-    "invalid_config",
+  return invalidConfig(
     folder
       ? `The gallery ${folder.path} is a folder of photos, which is read-only. Import it with ` +
           `\`tensorlane gallery add ${JSON.stringify(folder.path)} --gallery people.gallery\`, and use that file in its place.`

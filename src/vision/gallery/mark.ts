@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig } from "../../errors.js";
 import { dot } from "../embedding.js";
 import type { EmbedPhotoOptions } from "../faces/embed-photo.js";
 import type { Image } from "../image.js";
@@ -53,8 +53,7 @@ export function checkSameModel(title: string, recorded: ModelMark, own: ModelMar
   const difference = isAlike
     ? ` with other weights or preprocessing: on a test picture their cosine is ${cosine.toFixed(3)}, under ${SAME_WEIGHTS}`
     : "";
-  throw new TensorlaneError(
-    "invalid_config",
+  throw invalidConfig(
     `${title} was made with the model ${describe(recorded)}, but this is ${describe(own)}${difference}. ` +
       "Embeddings of two models cannot be compared. Use the gallery's model, or add the photos to a new gallery with this one.",
   );

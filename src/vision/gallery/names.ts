@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { TensorlaneError } from "../../errors.js";
+import { invalidInput } from "../../errors.js";
 import type { InNamespace } from "./gallery.js";
 
 export const DEFAULT_NAMESPACE = "default";
@@ -42,12 +42,12 @@ export function checkedId(id: string): string {
 export function namespaceOf(options: InNamespace = {}): string {
   // A namespace that is passed bare must not fall through to the default one.
   if (typeof options !== "object" || options === null)
-    throw new TensorlaneError("invalid_input", "Give the namespace in an object: { namespace }.");
+    throw invalidInput("Give the namespace in an object: { namespace }.");
   return checked("A namespace", namespace, options.namespace);
 }
 
 function checked(what: string, schema: z.ZodType<string>, value: unknown): string {
   const { data, error } = schema.safeParse(value);
-  if (error) throw new TensorlaneError("invalid_input", `${what} ${error.issues[0]?.message}.`);
+  if (error) throw invalidInput(`${what} ${error.issues[0]?.message}.`);
   return data;
 }

@@ -1,5 +1,5 @@
 /** A folder of photos as a gallery, and the empty one that stands in where none is set. */
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig } from "../../errors.js";
 import type { EmbedPhotoOptions } from "../faces/embed-photo.js";
 import { examinePeople } from "./examine.js";
 import { listPeople, type Warn } from "./folder.js";
@@ -55,8 +55,7 @@ function rosterOf(folder: FolderLocation | undefined, names: readonly string[]):
 
 function checkNamespace(folder: FolderLocation | undefined, where: InNamespace | undefined): void {
   if (namespaceOf(where) === DEFAULT_NAMESPACE || !folder) return;
-  throw new TensorlaneError(
-    "invalid_config",
+  throw invalidConfig(
     `The gallery ${folder.path} is a folder of photos, which has no namespaces. Import it with \`tensorlane gallery add\` and --namespace.`,
   );
 }
@@ -76,7 +75,7 @@ async function embedFolder(path: string, options: FolderOptions): Promise<KnownF
   // Going on without a person would report them as a stranger in every photo.
   if (unusable.length > 0) {
     const fix = "Add a photo with only that person's face, or remove their folder.";
-    throw new TensorlaneError("invalid_config", [...unusable, fix].join("\n"));
+    throw invalidConfig([...unusable, fix].join("\n"));
   }
   return known;
 }

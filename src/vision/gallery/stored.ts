@@ -1,5 +1,5 @@
 /** A gallery in a file or a database. */
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig, invalidInput } from "../../errors.js";
 import { bytesOf } from "../../tensor/bytes.js";
 import { sha256Hex } from "../../util/hash.js";
 import { dot } from "../embedding.js";
@@ -36,8 +36,7 @@ export async function storedGallery(store: GalleryStore, options: StoredOptions)
   const check = (recorded: ModelMark | undefined): void => {
     if (recorded) return checkSameModel(title, recorded, mark);
     // A slip in the path must not make a stranger of everybody.
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       `${title} is new: no face has ever been added to it. Check its location, or add somebody with ` +
         "`tensorlane gallery add` or the pipeline enrol.",
     );
@@ -78,8 +77,7 @@ function toStored({ name, id, embedding }: NewFace, mark: ModelMark): StoredFace
 function checkEmbedding(embedding: unknown, { name, probe }: ModelMark): void {
   const fits = embedding instanceof Float32Array && embedding.length === probe.length;
   if (fits && Math.abs(Math.sqrt(dot(embedding, embedding)) - 1) <= LENGTH_TOLERANCE) return;
-  throw new TensorlaneError(
-    "invalid_input",
+  throw invalidInput(
     `An embedding of "${name}" is a Float32Array of ${probe.length} values, scaled to length 1. Use the embedder's embedding().`,
   );
 }

@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../../../errors.js";
+import { contractMismatch, invalidConfig, invalidInput, TensorlaneError } from "../../../errors.js";
 import { dot } from "../../embedding.js";
 import type { Match } from "../gallery.js";
 import type { ModelMark, Person, StoredFace } from "../store.js";
@@ -70,16 +70,14 @@ export class Contents {
   }
 
   #checkEmbedding(embedding: Float32Array): void {
-    if (!this.model)
-      throw new TensorlaneError("invalid_config", "Record the gallery's model before adding a face.");
+    if (!this.model) throw invalidConfig("Record the gallery's model before adding a face.");
     if (embedding.length !== this.model.probe.length) {
-      throw new TensorlaneError(
-        "contract_mismatch",
+      throw contractMismatch(
         `This embedding has ${embedding.length} numbers, and those of the gallery's model, "${this.model.name}", have ${this.model.probe.length}. Use that model.`,
       );
     }
     if (!Number.isFinite(dot(embedding, embedding)))
-      throw new TensorlaneError("invalid_input", "This embedding holds NaN or infinity. Check the model.");
+      throw invalidInput("This embedding holds NaN or infinity. Check the model.");
   }
 
   async nearest(namespace: string, embedding: Float32Array): Promise<Match | undefined> {

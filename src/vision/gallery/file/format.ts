@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { crc32 } from "node:zlib";
-import { TensorlaneError } from "../../../errors.js";
+import { invalidConfig, TensorlaneError } from "../../../errors.js";
 import { bytesOf } from "../../../tensor/bytes.js";
 import { sizeOf } from "../../../util/bytes.js";
 import { checkFormatVersion } from "../../../util/version.js";
@@ -41,8 +41,7 @@ export function checkHeader(header: Buffer, path: string): void {
 }
 
 export function notAGallery(path: string): TensorlaneError {
-  return new TensorlaneError(
-    "invalid_config",
+  return invalidConfig(
     `${path} is not a gallery file, and was left as it is. Give the path of a gallery, or a new path to make one.`,
   );
 }

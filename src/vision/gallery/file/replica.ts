@@ -1,5 +1,5 @@
 import type { FileHandle } from "node:fs/promises";
-import { TensorlaneError } from "../../../errors.js";
+import { invalidConfig, TensorlaneError } from "../../../errors.js";
 import { Contents } from "./contents.js";
 import {
   checkHeader,
@@ -109,8 +109,7 @@ export class Replica {
   }
 
   #damaged(start: number, end: number): TensorlaneError {
-    return new TensorlaneError(
-      "invalid_config",
+    return invalidConfig(
       `The gallery ${this.#path} is damaged between bytes ${start} and ${end}, and was left as it is. ` +
         `Restore it from a backup, or cut a copy to its first ${start} bytes to keep the faces before the damage.`,
     );

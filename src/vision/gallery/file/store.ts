@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import pLimit from "p-limit";
-import { messageOf, TensorlaneError } from "../../../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../../../errors.js";
 import type { Match } from "../gallery.js";
 import type { GalleryStore, ModelMark, Person, StoredFace } from "../store.js";
 import type { Contents } from "./contents.js";
@@ -26,7 +26,7 @@ export async function openFileStore(
     const message = create
       ? `The gallery ${path} cannot be made, since its folder does not exist. Make the folder first.`
       : `There is no gallery at ${path}. Check the path, or make one with "tensorlane gallery add".`;
-    throw new TensorlaneError("invalid_config", message, { cause: error });
+    throw invalidConfig(message, error);
   }
   return store;
 }
@@ -129,8 +129,7 @@ class FileStore implements GalleryStore {
 
   #withReplica<Result>(use: (replica: Replica) => Promise<Result>): Promise<Result> {
     return this.#turn(() => {
-      if (!this.#replica)
-        throw new TensorlaneError("invalid_config", `The gallery ${this.#path} is closed. Open it again.`);
+      if (!this.#replica) throw invalidConfig(`The gallery ${this.#path} is closed. Open it again.`);
       return use(this.#replica);
     });
   }

@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import pg from "pg";
-import { messageOf, TensorlaneError } from "../../../errors.js";
+import { invalidConfig, messageOf } from "../../../errors.js";
 import { explain } from "./failure.js";
 
 export type Query = <Row extends object>(text: string, values?: unknown[]) => Promise<Row[]>;
@@ -46,7 +46,7 @@ export class Database {
 
   transaction<Result>(work: (query: Query) => Promise<Result>): Promise<Result> {
     return this.#inTurn(async () => {
-      if (this.#closed) throw new TensorlaneError("invalid_config", "The gallery is closed. Open it again.");
+      if (this.#closed) throw invalidConfig("The gallery is closed. Open it again.");
       let client: pg.PoolClient | undefined;
       try {
         const connected = (client = await this.#pool.connect());
@@ -79,8 +79,7 @@ function placeOf(url: string): string {
     const { host, port, database = "" } = new pg.Client(url);
     return `postgres://${host}:${port}/${database}`;
   } catch (thrown) {
-    throw new TensorlaneError(
-      "invalid_config",
+    throw invalidConfig(
       `The gallery's URL cannot be used: ${messageOf(thrown)}. ` +
         "Write postgres://user:password@host:5432/database, and percent-encode any of @ / ? # % in its parts.",
     );

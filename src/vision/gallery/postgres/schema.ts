@@ -1,5 +1,5 @@
 import pg from "pg";
-import { TensorlaneError } from "../../../errors.js";
+import { invalidConfig, TensorlaneError } from "../../../errors.js";
 import type { Database, Query } from "./database.js";
 
 const VERSION = 1;
@@ -36,7 +36,7 @@ export function prepareSchema(database: Database, create: boolean): Promise<void
     if (!(await hasGallery(query))) {
       if (!create) {
         const fix = 'Check the URL, or start one with "tensorlane gallery add".';
-        throw new TensorlaneError("invalid_config", `There is no gallery at ${database.place}. ${fix}`);
+        throw invalidConfig(`There is no gallery at ${database.place}. ${fix}`);
       }
       // IF NOT EXISTS is not enough: it fails when two sessions reach it together.
       await query(`SELECT pg_advisory_xact_lock(${CREATION_LOCK})`);
@@ -80,7 +80,7 @@ async function createSchema(query: Query, place: string): Promise<void> {
 
 async function createExtension(query: Query, place: string): Promise<void> {
   const refusal = (fix: string): TensorlaneError =>
-    new TensorlaneError("invalid_config", `The gallery at ${place} needs the extension pgvector. ${fix}`);
+    invalidConfig(`The gallery at ${place} needs the extension pgvector. ${fix}`);
 
   const offered = await query("SELECT FROM pg_available_extensions WHERE name = 'vector'");
   if (offered.length === 0) {

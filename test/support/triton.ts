@@ -40,6 +40,7 @@ export interface Triton {
   readonly address: string;
   readonly port: number;
   readonly httpUrl: string;
+  readonly pid: number;
   /** Resolves with the exit code, or null after a fatal signal. */
   readonly exited: Promise<number | null>;
   /** Signals the server alone: SIGSTOP freezes it, SIGTERM asks it to leave. */
@@ -84,6 +85,7 @@ export async function startTriton(options: TritonOptions): Promise<Triton> {
     address: `127.0.0.1:${port}`,
     port,
     httpUrl: `http://127.0.0.1:${httpPort}`,
+    pid: server.pid!,
     exited,
     signal: (name) => void server.kill(name),
     async stop() {

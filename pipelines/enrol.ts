@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
 import { blob, pipeline, TensorlaneError } from "tensorlane";
-import { alignFaces, detectFaces, inferOnly, namespace, personName } from "tensorlane/vision";
+import { alignFaces, detectFaces, namespaceSchema, personNameSchema } from "tensorlane/vision";
 import * as z from "zod";
 import { detector, embedder, gallery } from "./faces.js";
 
 // Strict, or a misspelt namespace would put a tenant's person in the default one.
-const input = z.strictObject({ image: blob(), name: personName, namespace });
+const input = z.strictObject({ image: blob(), name: personNameSchema, namespace: namespaceSchema });
 
 export default pipeline("enrol", { input, resources: { gallery } }, (p, { image, name, namespace }) => {
   // Without closeUp, a subject who overfills the frame would be missed, and someone behind them enrolled.
@@ -25,8 +25,8 @@ export default pipeline("enrol", { input, resources: { gallery } }, (p, { image,
 
   // No cut falls inside a map, so the embedding is never stored with the run.
   const boxes = p.map("remember", found, (p, { crop, box }) => {
-    const data = p.step("normalise", { crop }, ({ crop }) => embedder.normalise(crop));
-    const reply = inferOnly(p, "embed", embedder.model, data);
+    const inputs = p.step("normalise", { crop }, ({ crop }) => embedder.normalise(crop));
+    const reply = p.infer("embed", embedder.model, inputs);
     return p.step(
       "add",
       { reply, name, namespace, id, box },

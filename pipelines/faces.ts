@@ -1,5 +1,5 @@
 import { blob, pipeline, resource } from "tensorlane";
-import { alignFaces, detectFaces, inferOnly, namespace, openGallery, sface, yunet } from "tensorlane/vision";
+import { alignFaces, detectFaces, namespaceSchema, openGallery, sface, yunet } from "tensorlane/vision";
 import * as z from "zod";
 
 export const detector = yunet;
@@ -8,7 +8,7 @@ export const embedder = sface;
 export const detail = z.enum(["standard", "high"]).default("standard");
 export const threshold = z.number().min(-1).max(1).optional();
 const embeddings = z.boolean().default(false);
-const input = z.strictObject({ image: blob(), detail, namespace, threshold, embeddings });
+const input = z.strictObject({ image: blob(), detail, namespace: namespaceSchema, threshold, embeddings });
 export const gallery = resource({
   create: ({ options, infer, pipelines }) =>
     openGallery(options.gallery, { detector, embedder, infer, create: pipelines.includes("enrol") }),
@@ -26,8 +26,8 @@ export default pipeline("faces", { input, resources: { gallery } }, (p, input) =
 
   const where = { namespace: input.namespace, threshold: input.threshold };
   const faces = p.map("recognise", found, (p, face) => {
-    const data = p.step("normalise", { crop: face.crop }, ({ crop }) => embedder.normalise(crop));
-    const reply = inferOnly(p, "embed", embedder.model, data);
+    const inputs = p.step("normalise", { crop: face.crop }, ({ crop }) => embedder.normalise(crop));
+    const reply = p.infer("embed", embedder.model, inputs);
     return p.step(
       "match",
       { face, reply, where, embeddings: input.embeddings },

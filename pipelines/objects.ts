@@ -1,5 +1,5 @@
 import { blob, type Model, model, pipeline, type Resource, resource, tensor } from "tensorlane";
-import { type Box, crop, decode, type Size, sizeOf, toPlanar } from "tensorlane/vision";
+import { type Box, crop, decode, imageSize, type Size, toPlanar } from "tensorlane/vision";
 import * as z from "zod";
 import { softmax } from "./softmax.js";
 
@@ -46,7 +46,7 @@ const resources = { things: labelsOf(detr), kinds: labelsOf(resnet) };
 
 /** Finds the objects in a photo with DETR, and says with ResNet-50 what kind each one is. */
 export default pipeline("objects", { input, resources }, (p, { image, minScore }) => {
-  const size = p.step("measure", { image }, ({ image }) => sizeOf(image));
+  const size = p.step("measure", { image }, ({ image }) => imageSize(image));
   const pixels = p.step("decode", { image }, ({ image }) => decode(image, { maxSide: 2666 }));
   const frame = p.step("preprocess", { pixels }, async ({ pixels }) => {
     const whole = inPixels([0.5, 0.5, 1, 1], pixels);

@@ -1,11 +1,11 @@
 import { blob, type Pipeline, pipeline, TensorlaneError } from "tensorlane";
-import { alignFaces, detectFaces, type Face, inferOnly, subjectOf } from "tensorlane/vision";
+import { alignFaces, detectFaces, type Face, mainFace } from "tensorlane/vision";
 import * as z from "zod";
 import { detector, embedder, threshold } from "./faces.js";
 
 /** Chosen by size alone, before any comparison: taking the best match would let a bystander pass. */
 function faceToCompare(photo: string, faces: readonly Face[]): Face {
-  const subject = subjectOf(faces);
+  const subject = mainFace(faces);
   if (subject) return subject;
   const problem =
     faces.length === 0
@@ -18,11 +18,11 @@ function embedSubject(photo: string): Pipeline<{ image: z.input<ReturnType<typeo
   return pipeline(photo, { input: z.object({ image: blob() }) }, (p, { image }) => {
     // Without closeUp, a subject who overfills the frame would be missed, and someone behind them compared.
     const { frame, faces } = detectFaces(p, detector, { image, closeUp: true });
-    const data = p.step("normalise", { frame, faces }, async ({ frame, faces }) => {
+    const inputs = p.step("normalise", { frame, faces }, async ({ frame, faces }) => {
       const [subject] = await alignFaces(frame, [faceToCompare(photo, faces)], embedder.alignment);
       return embedder.normalise(subject!.crop);
     });
-    const reply = inferOnly(p, "embed", embedder.model, data);
+    const reply = p.infer("embed", embedder.model, inputs);
     return p.step("embedding", { reply }, ({ reply }) => embedder.embedding(reply));
   });
 }

@@ -31,15 +31,15 @@ export interface FaceDetector<M extends Model = Model> {
   locate(outputs: TensorsOf<M["outputs"]>, frame: Frame, options?: LocateOptions): Face[];
 }
 
-/** A model with one input that tells faces apart, and what goes before and after it. */
+/** A model that tells faces apart, and what goes before and after it. */
 export interface FaceEmbedder<M extends Model = Model> {
   readonly model: M;
   /** For `alignFaces`. */
   readonly alignment: Alignment;
   /** The cosine from which two embeddings are one person. */
   readonly threshold: number;
-  /** The model's input for an aligned crop. */
-  normalise(crop: Image): PlanarTensor;
+  /** The model's inputs for an aligned crop, by name. */
+  normalise(crop: Image): { readonly [Name in keyof M["inputs"]]: PlanarTensor };
   /** The model's outputs as a vector of length 1. */
   embedding(outputs: TensorsOf<M["outputs"]>): Float32Array;
 }

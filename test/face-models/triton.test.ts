@@ -195,9 +195,7 @@ describeWith([realTriton], "planted face models on Triton", () => {
         );
         return embedder.normalise(crop);
       });
-      return p.step("read", vision.inferOnly(p, "embed", embedder.model, data), (reply) =>
-        embedder.embedding(reply),
-      );
+      return p.step("read", p.infer("embed", embedder.model, data), (reply) => embedder.embedding(reply));
     });
     expect((await run({ image: singlePhoto }))[1]).toBeCloseTo(24 / 25);
     await expect(run({ image: poisonedPhoto })).rejects.toMatchObject(notANumber("my_arcface"));

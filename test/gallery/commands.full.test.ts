@@ -49,7 +49,7 @@ for (const [store, needs, locate] of [
         "people/Eileen Collins/1.jpg": portrait,
         "bgr.ts": `import { sface, toPlanar, yunet } from "tensorlane/vision";
           export const detector = yunet;
-          export const embedder = { ...sface, normalise: (crop) => toPlanar(crop, { channels: "bgr" }) };`,
+          export const embedder = { ...sface, normalise: (crop) => ({ data: toPlanar(crop, { channels: "bgr" }) }) };`,
       });
       const one = "people/Barack Obama/1.jpg";
       expect(await call("run", "faces", one, ...triton)).toMatchObject({ status: 2 });

@@ -1,11 +1,12 @@
 import sharp from "sharp";
-import { type Detail, embedPhoto, sface, yunet } from "tensorlane/vision";
+import { type Detail, sface, yunet } from "tensorlane/vision";
 import { afterEach, expect, it, onTestFinished, vi } from "vitest";
 import faces from "../../pipelines/faces.js";
 import { connectModels } from "../../src/inference/connect.js";
 import { graphOf } from "../../src/pipeline/handle.js";
 import { layOut } from "../../src/plan/layout.js";
 import { plan } from "../../src/plan/plan.js";
+import { embedPhoto } from "../../src/vision/faces/embed-photo.js";
 import { iou } from "../../src/vision/geometry.js";
 import { readPixels } from "../../src/vision/photo.js";
 import { dataPath, testData } from "../support/data.js";

@@ -40,7 +40,7 @@ export const embedAt = pipeline("embed-at", { input }, (p, { image, faces }) => 
     alignFaces(await yunet.preprocess(image), faces, sface.alignment),
   );
   return p.map("each", aligned, (p, { crop }) => {
-    const data = p.step("normalise", { crop }, ({ crop }) => sface.normalise(crop));
+    const data = p.step("normalise", { crop }, ({ crop }) => sface.normalise(crop).data);
     const reply = p.infer("embed", sface.model, { data });
     return p.step("scale", { reply }, ({ reply }) => [...sface.embedding(reply)]);
   });

@@ -40,7 +40,7 @@ export async function embedPhoto(
   const { frame, faces } = await findFaces(detect, source, { detail, closeUp });
   const aligned = await alignFaces(frame, faces, embedder.alignment);
   return pLimit(FACES_AT_ONCE).map(aligned, async ({ crop, ...face }) => {
-    const reply = await infer(embedder.model, onlyInput(embedder.model, embedder.normalise(crop)));
+    const reply = await infer(embedder.model, embedder.normalise(crop));
     return { ...face, embedding: embedder.embedding(reply) };
   });
 }

@@ -1,4 +1,4 @@
-import { subjectOf } from "../faces/subject.js";
+import { mainFace } from "../faces/subject.js";
 import type { Box } from "../geometry.js";
 import { type KnownFace, nearest } from "./gallery.js";
 
@@ -33,7 +33,7 @@ export function chooseFaces<Face extends GalleryFace>(
       remarks.push(`Skipped ${path}: ${failure ?? "no face was found in it."}`);
       continue;
     }
-    const face = portraits.length > 0 ? onlyLookalike(faces, portraits, threshold) : subjectOf(faces);
+    const face = portraits.length > 0 ? onlyLookalike(faces, portraits, threshold) : mainFace(faces);
     if (!face) {
       remarks.push(
         `Skipped ${path}: it is not clear which of its ${faces.length} faces is meant. Crop it to one.`,

@@ -2,7 +2,6 @@ import { invalidConfig } from "../../errors.js";
 import { dot } from "../embedding.js";
 import type { EmbedPhotoOptions } from "../faces/embed-photo.js";
 import type { Image } from "../image.js";
-import { onlyInput } from "../only-input.js";
 import type { ModelMark } from "./store.js";
 
 /** The lowest cosine between the probes of one model at two precisions. See docs/gallery.md for the figures. */
@@ -40,7 +39,7 @@ export async function markOf({
   infer,
 }: Pick<EmbedPhotoOptions, "embedder" | "infer">): Promise<ModelMark> {
   const { model, alignment } = embedder;
-  const reply = await infer(model, onlyInput(model, embedder.normalise(probePicture(alignment.side))));
+  const reply = await infer(model, embedder.normalise(probePicture(alignment.side)));
   return { name: model.name, probe: embedder.embedding(reply) };
 }
 

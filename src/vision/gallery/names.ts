@@ -21,10 +21,10 @@ function text(longest: number): z.ZodString {
 }
 
 /** An input field that names a person. It is refused before any work if a gallery would refuse it. */
-export const personName: z.ZodString = text(256).trim();
+export const personNameSchema: z.ZodString = text(256).trim();
 
 /** An optional input field that says whose people are meant. */
-export const namespace: z.ZodDefault<z.ZodString> = text(128)
+export const namespaceSchema: z.ZodDefault<z.ZodString> = text(128)
   // Trimming would give two tenants the same people.
   .refine((value) => value === value.trim(), "must not begin or end with a space")
   .default(DEFAULT_NAMESPACE);
@@ -32,7 +32,7 @@ export const namespace: z.ZodDefault<z.ZodString> = text(128)
 const faceId = text(128);
 
 export function checkedName(name: string): string {
-  return checked("A person's name", personName, name);
+  return checked("A person's name", personNameSchema, name);
 }
 
 export function checkedId(id: string): string {
@@ -43,7 +43,7 @@ export function namespaceOf(options: InNamespace = {}): string {
   // A namespace that is passed bare must not fall through to the default one.
   if (typeof options !== "object" || options === null)
     throw invalidInput("Give the namespace in an object: { namespace }.");
-  return checked("A namespace", namespace, options.namespace);
+  return checked("A namespace", namespaceSchema, options.namespace);
 }
 
 function checked(what: string, schema: z.ZodType<string>, value: unknown): string {

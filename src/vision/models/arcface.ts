@@ -2,6 +2,7 @@ import { model } from "../../pipeline/model.js";
 import { tensor } from "../../pipeline/schemas.js";
 import { toUnitLength } from "../embedding.js";
 import type { FaceEmbedder } from "../face.js";
+import { onlyInput } from "../only-input.js";
 import { toPlanar } from "../planar.js";
 import { type HostedModel, hostedModel, outputOf } from "./hosted.js";
 import { sface } from "./sface.js";
@@ -22,7 +23,7 @@ export function arcface(hosted?: HostedModel): FaceEmbedder {
     model: declared,
     alignment,
     threshold: 0.4,
-    normalise: (crop) => toPlanar(crop, { mean: 127.5, std: 127.5 }),
+    normalise: (crop) => onlyInput(declared, toPlanar(crop, { mean: 127.5, std: 127.5 })),
     embedding: (reply) => toUnitLength(outputOf(declared, reply, EMBEDDING)),
   };
 }

@@ -33,6 +33,6 @@ export const sface: FaceEmbedder<typeof sfaceModel> = {
   },
   threshold: 0.363,
   // The model scales the pixels itself.
-  normalise: (crop) => toPlanar(crop),
+  normalise: (crop) => ({ data: toPlanar(crop) }),
   embedding: ({ fc1 }) => toUnitLength(fc1.data),
 };

@@ -1,2 +1,0 @@
-export { toChromeTrace } from "./chrome-trace.js";
-export { toTfprof } from "./tfprof.js";

@@ -1,3 +1,0 @@
-export { createMetrics } from "./metrics.js";
-export type { Metrics } from "./port.js";
-export { serveMetrics } from "./serve.js";

@@ -38,7 +38,7 @@ async function metrics(): Promise<WorkerOptions["metrics"]> {
   const port = setting("METRICS_PORT");
   if (port === undefined) return undefined;
   if (!/^\d+$/.test(port) || Number(port) > 65_535) refuse("TENSORLANE_METRICS_PORT must be a port number.");
-  const { createMetrics, serveMetrics } = await import("tensorlane/metrics");
+  const { createMetrics, serveMetrics } = await import("tensorlane/observe");
   const made = createMetrics();
   const server = await serveMetrics(made, { port: Number(port), host: setting("METRICS_HOST") });
   closeMetrics = () => server.close();

@@ -45,7 +45,7 @@ export async function runBatch(call: BatchCall): Promise<BatchSummary> {
     file = await host.openResultFile(options.out, {
       task: await taskOf(manifest, options),
       dropFailures: options.retryFailed === true,
-      onNotice: options.onNotice,
+      onWarning: options.onWarning,
       onLine({ key, result }) {
         ledger.addLine(key);
         tally.addEarlier(result);

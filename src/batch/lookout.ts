@@ -19,7 +19,7 @@ export interface LookoutParts {
   readonly window: Window;
   /** Whether the batch was given the pipeline's name, and so has no plan of its own. */
   readonly byName: boolean;
-  readonly onNotice: (message: string) => void;
+  readonly onWarning: (message: string) => void;
 }
 
 /**
@@ -63,7 +63,7 @@ async function setParkedAside({ connection, dispatcher, window }: LookoutParts):
 }
 
 async function followDeploy(parts: LookoutParts, stranded: ReadonlySet<string>): Promise<void> {
-  const { connection, dispatcher, byName, onNotice } = parts;
+  const { connection, dispatcher, byName, onWarning } = parts;
   const { pipeline, fingerprint: own } = dispatcher.manifest;
   const served = new Set((await connection.plans.servedQueues(pipeline)).map((queue) => queue.fingerprint));
   // Code that no worker has served yet is more likely ahead of the workers than behind them.
@@ -71,7 +71,7 @@ async function followDeploy(parts: LookoutParts, stranded: ReadonlySet<string>):
     const latest = await connection.plans.find(pipeline);
     if (latest !== undefined && served.has(latest.fingerprint)) {
       dispatcher.manifest = latest;
-      onNotice(`Plan ${own} has no worker left, so the batch goes on with plan ${latest.fingerprint}.`);
+      onWarning(`Plan ${own} has no worker left, so the batch goes on with plan ${latest.fingerprint}.`);
     }
   }
   const current = dispatcher.manifest.fingerprint;

@@ -106,10 +106,10 @@ export class Session {
 
   #watch(source: Source): void {
     const { client, pipeline, options } = this.#call;
-    const { onProgress, onNotice = () => {} } = options;
+    const { onProgress, onWarning = () => {} } = options;
     const { tally } = this.#start;
     const lifetime = this.#lifetime;
-    const parts = { dispatcher: this.#dispatcher, holdups: this.#holdups, lifetime, onNotice };
+    const parts = { dispatcher: this.#dispatcher, holdups: this.#holdups, lifetime, onWarning };
     const byName = typeof pipeline === "string";
     keepLookout({ ...parts, connection: client.connection, window: this.#window, byName }).catch(this.#stop);
     if (onProgress === undefined) return;
@@ -139,7 +139,7 @@ export class Session {
     }
     await this.#recorder.advanceCursor(this.#watermark.cursor);
     if (tally.unclaimed > 0 && cursor === undefined) {
-      this.#call.options.onNotice?.(
+      this.#call.options.onWarning?.(
         `${file?.name} also has ${tally.unclaimed} line(s) for inputs that are not in this source. They are kept.`,
       );
     }
@@ -151,7 +151,7 @@ export class Session {
     let count = 0;
     let turnEnd = 0;
     const onWait = (reason: string): void =>
-      this.#call.options.onNotice?.(`${reason} The batch waits, and tries again.`);
+      this.#call.options.onWarning?.(`${reason} The batch waits, and tries again.`);
     for await (const entry of source.entries((request) => this.#holdups.outlast(request, onWait))) {
       count++;
       if (performance.now() > turnEnd || !this.#lifetime.active) {

@@ -43,8 +43,8 @@ export class Tally {
     const rate = time > oldest.time ? ((added - oldest.added) * 1000) / (time - oldest.time) : 0;
     const done = this.skipped + added;
     const total = this.total === undefined ? undefined : Math.max(this.total, done);
-    const timeLeft = total === undefined || rate === 0 ? undefined : ((total - done) * 1000) / rate;
-    return { done, failed: this.#failed, total, rate, timeLeft, waitingFor };
+    const timeLeftMs = total === undefined || rate === 0 ? undefined : ((total - done) * 1000) / rate;
+    return { done, failed: this.#failed, total, rate, timeLeftMs, waitingFor };
   }
 
   summary(): Omit<BatchSummary, "cursor" | "interrupted"> {

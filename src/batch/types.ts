@@ -55,7 +55,7 @@ export interface BatchOptions<Input = unknown, Output = unknown> {
   /** Called four times a second, and at the end. */
   readonly onProgress?: (progress: BatchProgress) => void;
   /** Hears of what is worth knowing but no fault, such as a column that fills no field. */
-  readonly onNotice?: (message: string) => void;
+  readonly onWarning?: (message: string) => void;
 }
 
 export interface BatchProgress {
@@ -66,8 +66,7 @@ export interface BatchProgress {
   readonly total: number | undefined;
   /** Results a second, over the last half minute. */
   readonly rate: number;
-  /** Milliseconds. */
-  readonly timeLeft: number | undefined;
+  readonly timeLeftMs: number | undefined;
   /** The outages, full queues and missing workers that hold items up. */
   readonly waitingFor: readonly string[];
 }

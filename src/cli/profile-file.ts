@@ -42,7 +42,7 @@ export async function writeProfileFile(
   if (profiles.every(({ jobs }) => jobs.length === 0)) {
     throw new TensorlaneError("not_found", `There is no profile to write to ${profileOut}.`);
   }
-  const { toChromeTrace, toTfprof } = await import("../observe/files/index.js");
+  const { toChromeTrace, toTfprof } = await import("../observe/index.js");
   if (profileFormat !== "tfprof") return write(profileOut, toChromeTrace(profiles));
   if (profiles.every(({ nodes }) => nodes === undefined)) {
     note(

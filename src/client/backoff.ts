@@ -3,16 +3,16 @@ import { hasCode, TensorlaneError } from "../errors.js";
 const FIRST_PAUSE = 100;
 const LONGEST_PAUSE = 5000;
 
-/** Paces the repeats of a request, and ends them once they have failed for `patience` milliseconds. */
+/** Paces the repeats of a request, and ends them once they have failed for `outageWait` milliseconds. */
 export interface Backoff {
-  /** The gateway has answered, so the patience starts afresh. */
+  /** The gateway has answered, so the wait starts afresh. */
   reset(): void;
   /** Throws `fault` unless it may pass. */
   tolerate(fault: unknown): void;
   pause(): Promise<void>;
 }
 
-export function createBackoff(patience: number, signal?: AbortSignal): Backoff {
+export function createBackoff(outageWait: number, signal?: AbortSignal): Backoff {
   let failures = 0;
   let since = 0;
   return {
@@ -23,8 +23,8 @@ export function createBackoff(patience: number, signal?: AbortSignal): Backoff {
       signal?.throwIfAborted();
       if (!hasCode(fault, "unavailable")) throw fault;
       if (failures++ === 0) since = Date.now();
-      if (Date.now() - since < patience) return;
-      throw new TensorlaneError("unavailable", `Gave up after ${patience / 1000} s. ${fault.message}`, {
+      if (Date.now() - since < outageWait) return;
+      throw new TensorlaneError("unavailable", `Gave up after ${outageWait / 1000} s. ${fault.message}`, {
         cause: fault,
       });
     },

@@ -30,7 +30,7 @@ export async function* followEvents<Output>(
   const headers = { accept: "text/event-stream", ...(token && { authorization: `Bearer ${token}` }) };
   let seq = after;
   let hasEnded = false;
-  for (const backoff = createBackoff(link.patience, signal); ; await backoff.pause()) {
+  for (const backoff = createBackoff(link.outageWait, signal); ; await backoff.pause()) {
     let status: number | undefined;
     let line: string | undefined;
     try {

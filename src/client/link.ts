@@ -5,7 +5,7 @@ import { exchange, type Network, type Outgoing, parseReply } from "./exchange.js
 export const JSON_TYPE = "application/json";
 
 /** Long enough to repeat a request whose reply was lost, and short enough to report a wrong address soon. */
-const CALL_PATIENCE = 2000;
+const CALL_OUTAGE_WAIT = 2000;
 
 export interface ClientOptions {
   /** The gateway's address, up to `/v1`. In a page it may be relative. */
@@ -17,19 +17,19 @@ export interface ClientOptions {
   /** Milliseconds of silence after which a connection counts as dead. Default: 45,000, or three heartbeats. */
   readonly timeout?: number;
   /** Milliseconds for which `events` and `result` try a gateway that is down. Default: 60,000. */
-  readonly patience?: number;
+  readonly outageWait?: number;
 }
 
 /** The way to one gateway. Paths start after `/v1/`. */
 export interface Link extends Network {
-  readonly patience: number;
+  readonly outageWait: number;
   stream(path: string, outgoing: Outgoing, onStatus?: (status: number) => void): AsyncIterable<string>;
   /** Repeats the request if it must, so it has to be safe to repeat. */
-  json<Reply>(path: string, outgoing?: Outgoing, patience?: number): Promise<Reply>;
+  json<Reply>(path: string, outgoing?: Outgoing, outageWait?: number): Promise<Reply>;
 }
 
 export function createLink(options: ClientOptions): Link {
-  const { url, apiKey, fetch = globalThis.fetch, timeout = 45_000, patience = 60_000 } = options;
+  const { url, apiKey, fetch = globalThis.fetch, timeout = 45_000, outageWait = 60_000 } = options;
   let base: string;
   let shared: Record<string, string>;
   // The platform's own errors would quote the key or the password.
@@ -41,7 +41,7 @@ export function createLink(options: ClientOptions): Link {
   } catch {
     base = "";
   }
-  if (!/^https?:\/\/[^/@]+\/[^?#]*$/.test(base) || !(timeout > 0 && timeout < 1e9 && patience >= 0)) {
+  if (!/^https?:\/\/[^/@]+\/[^?#]*$/.test(base) || !(timeout > 0 && timeout < 1e9 && outageWait >= 0)) {
     throw invalidConfig(
       "createClient needs an http(s) url with no password or query, ASCII in apiKey and headers, and times in ms.",
     );
@@ -49,13 +49,13 @@ export function createLink(options: ClientOptions): Link {
   const link: Link = {
     fetch,
     timeout,
-    patience,
+    outageWait,
     stream: (path, outgoing, onStatus) =>
       exchange(link, base + path, { ...outgoing, headers: { ...shared, ...outgoing.headers } }, onStatus),
     json<Reply>(
       path: string,
       outgoing: Outgoing = {},
-      limit = Math.min(patience, CALL_PATIENCE),
+      limit = Math.min(outageWait, CALL_OUTAGE_WAIT),
     ): Promise<Reply> {
       const headers = { ...outgoing.headers, accept: JSON_TYPE };
       return replyTo(
@@ -69,14 +69,14 @@ export function createLink(options: ClientOptions): Link {
   return link;
 }
 
-/** A whole reply, after as many tries as `patience` allows. */
+/** A whole reply, after as many tries as `outageWait` allows. */
 export async function replyTo<Reply>(
   send: () => AsyncIterable<string>,
   signal?: AbortSignal,
-  patience = CALL_PATIENCE,
+  outageWait = CALL_OUTAGE_WAIT,
   parse?: (text: string) => Reply,
 ): Promise<Reply> {
-  for (const backoff = createBackoff(patience, signal); ; await backoff.pause()) {
+  for (const backoff = createBackoff(outageWait, signal); ; await backoff.pause()) {
     try {
       let text = "";
       for await (const chunk of send()) text += chunk;

@@ -72,7 +72,7 @@ export function waitOf({ timeout }: Link): number {
 export async function resultOf<Output>(link: Link, run: RunState, signal?: AbortSignal): Promise<Output> {
   // A 202 may have a last status too, but has no result.
   while (!(run.error || "output" in run)) {
-    run = await link.json(`runs/${segment(run.id)}?wait=${waitOf(link)}`, { signal }, link.patience);
+    run = await link.json(`runs/${segment(run.id)}?wait=${waitOf(link)}`, { signal }, link.outageWait);
     // A gateway may cut the wait to nothing.
     if (!isFinal(run.status)) await createBackoff(0, signal).pause();
   }

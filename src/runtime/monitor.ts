@@ -18,7 +18,7 @@ export class Monitor {
     if (metrics !== undefined && typeof metrics?.observe !== "function") {
       throw new TensorlaneError(
         "invalid_config",
-        'metrics must come from createMetrics in "tensorlane/metrics".',
+        'metrics must come from createMetrics in "tensorlane/observe".',
       );
     }
     const secrets = [webhooks?.secret ?? [], ...Object.values(options ?? {}).map(passwordsIn)].flat();

@@ -28,7 +28,7 @@ export interface WorkOptions extends ModelSources {
   readonly onError?: (error: Error) => void;
   /** Gets structured logs, with no inputs, outputs or secrets. A pino logger fits. */
   readonly logger?: Logger;
-  /** From `createMetrics` in "tensorlane/metrics". A gateway over this runtime serves them too. */
+  /** From `createMetrics` in "tensorlane/observe". A gateway over this runtime serves them too. */
   readonly metrics?: Metrics;
   /** @internal */
   readonly harness?: Harness;

@@ -87,7 +87,14 @@ it("asks for quotes around a glob that the shell expanded", async () => {
 });
 
 it("draws a bar with the rate and the time left", () => {
-  const progress = { done: 5000, total: 20_000, failed: 2, rate: 12.5, timeLeft: 1_200_000, waitingFor: [] };
+  const progress = {
+    done: 5000,
+    total: 20_000,
+    failed: 2,
+    rate: 12.5,
+    timeLeftMs: 1_200_000,
+    waitingFor: [],
+  };
   expect(describeProgress(progress)).toBe(
     `${"█".repeat(6)}${"░".repeat(18)} 5,000 of 20,000  2 failed  12.5/s  20 min left`,
   );

@@ -37,20 +37,20 @@ function failSecondPage(fault: Fault, times = Number.POSITIVE_INFINITY) {
 it("waits for a page, says so once, and goes on from there", async () => {
   failSecondPage(slowDown, 4);
   const sources: string[] = [];
-  const onNotice = vi.fn();
+  const onWarning = vi.fn();
   const summary = await open().batch(size, "s3://photos", {
-    onNotice,
+    onWarning,
     onResult: ({ source }) => sources.push(source),
   });
   expect(summary).toMatchObject({ succeeded: 2, failed: 0 });
   expect(sources.sort()).toEqual(["s3://photos/a", "s3://photos/b"]);
-  expect(onNotice.mock.calls).toEqual([[expect.stringMatching(/SlowDown.* waits/)]]);
+  expect(onWarning.mock.calls).toEqual([[expect.stringMatching(/SlowDown.* waits/)]]);
 });
 
 it("can be interrupted while it waits", async () => {
   failSecondPage(slowDown);
   const stop = new AbortController();
-  const options = { signal: stop.signal, onNotice: () => stop.abort() };
+  const options = { signal: stop.signal, onWarning: () => stop.abort() };
   expect(await open().batch(size, "s3://photos", options)).toMatchObject({ interrupted: true });
 });
 

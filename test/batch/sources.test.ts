@@ -27,7 +27,7 @@ async function run(source: string, files: Record<string, string | Uint8Array>, p
   prepare(cwd);
   const out = join(cwd, "in/out.jsonl");
   const notices: string[] = [];
-  await open().batch(echo, join(cwd, source), { out, onNotice: (notice) => notices.push(notice) });
+  await open().batch(echo, join(cwd, source), { out, onWarning: (notice) => notices.push(notice) });
   const lines = linesIn(out).sort((a, b) => (a.source < b.source ? -1 : 1));
   return {
     notices,
@@ -147,7 +147,7 @@ describe("manifests with no blob", () => {
     const notices: string[] = [];
     for (const text of versions) {
       writeFileSync(join(cwd, name), text);
-      await open().batch(say, join(cwd, name), { out, onNotice: (notice) => notices.push(notice) });
+      await open().batch(say, join(cwd, name), { out, onWarning: (notice) => notices.push(notice) });
     }
     const lines = linesIn(out);
     return {

@@ -125,7 +125,7 @@ it.each([
 ])("calls a proxy's HTML %i %s", async (status, code) => {
   const { connect, faults, url } = await startStack();
   faults.push(html(status));
-  await expect(connect({ patience: 0 }).submit("held", {})).rejects.toMatchObject(failure(code, url));
+  await expect(connect({ outageWait: 0 }).submit("held", {})).rejects.toMatchObject(failure(code, url));
 });
 
 it("does not take another service's JSON error for the gateway's", async () => {
@@ -136,7 +136,7 @@ it("does not take another service's JSON error for the gateway's", async () => {
 
 it("names an address at which nothing listens", async () => {
   const url = `http://127.0.0.1:${await freePort()}`;
-  await expect(createClient({ url, patience: 200 }).run("held", {})).rejects.toMatchObject(
+  await expect(createClient({ url, outageWait: 200 }).run("held", {})).rejects.toMatchObject(
     failure("unavailable", `No answer from ${url}: connect ECONNREFUSED`),
   );
 });

@@ -85,9 +85,9 @@ it.each<[string, Fault]>([
   expect(streams().length).toBeGreaterThan(1);
 });
 
-it("spends no patience on a gateway that ends its streams", async () => {
+it("spends none of outageWait on a gateway that ends its streams", async () => {
   const { run, connect, release, streams, expectWhole } = await heldRun({ maxWait: 20 });
-  const events = collect(connect({ patience: 0 }).events(run.id));
+  const events = collect(connect({ outageWait: 0 }).events(run.id));
   await vi.waitFor(() => expect(streams().length).toBeGreaterThan(3), 10_000);
   release();
   await expectWhole(await events);
@@ -100,7 +100,7 @@ it("waits for a host that holds a stream back until the run ends", async () => {
     return new Response(await reply.arrayBuffer(), reply);
   };
   faults.push(...Array(50).fill(buffering));
-  const events = collect(connect({ timeout: 2000, patience: 0 }).events(run.id));
+  const events = collect(connect({ timeout: 2000, outageWait: 0 }).events(run.id));
   await vi.waitFor(() => expect(streams()).toHaveLength(2), 10_000);
   release();
   await expectWhole(await events);
@@ -111,9 +111,11 @@ it("stops waiting for a silent stream once the run has ended", async () => {
   const record = await run.info();
   const fetch = async (url: string, { signal }: RequestInit) =>
     url.includes("/events") ? Promise.reject(await aborted(signal as AbortSignal)) : Response.json(record);
-  await expect(collect(connect({ fetch, timeout: 200, patience: 0 }).events(run.id))).rejects.toMatchObject({
-    code: "unavailable",
-  });
+  await expect(collect(connect({ fetch, timeout: 200, outageWait: 0 }).events(run.id))).rejects.toMatchObject(
+    {
+      code: "unavailable",
+    },
+  );
 });
 
 it("takes neither heartbeats nor a slow loop for a dead connection", async () => {
@@ -153,7 +155,7 @@ it.each<[string, Fault, string]>([
   const { run, connect, faults } = await heldRun();
   faults.push(...Array(50).fill(fault));
   const timeout = fault === silence ? 200 : undefined;
-  await expect(collect(connect({ timeout, patience: 300 }).events(run.id))).rejects.toMatchObject({
+  await expect(collect(connect({ timeout, outageWait: 300 }).events(run.id))).rejects.toMatchObject({
     code: "unavailable",
     message: expect.stringMatching(new RegExp(`^Gave up after 0.3 s.*${reason}`)),
   });

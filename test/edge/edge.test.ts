@@ -69,7 +69,7 @@ describeWith([workerd], "the edge worker, on workerd", () => {
     const { gateway, edge } = await startBoth();
     const file = new Uint8Array(32 * 2 ** 20 + 1);
     const codeFor = (apiKey: string) =>
-      createClient({ url: edge.url, apiKey, patience: 0 })
+      createClient({ url: edge.url, apiKey, outageWait: 0 })
         .submit("digest", { file })
         .catch(({ code }) => code);
     for (let round = 0; round < 4; round++) {

@@ -1,7 +1,7 @@
 import { expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
 import { createRuntime, pipeline } from "../../src/index.js";
-import { createMetrics } from "../../src/observe/metrics/index.js";
+import { createMetrics } from "../../src/observe/index.js";
 import { total } from "./support.js";
 
 const none = { input: z.object({}) };

@@ -3,7 +3,7 @@ import { expect, it, onTestFinished } from "vitest";
 import * as z from "zod";
 import { redis } from "../../src/backends/redis/index.js";
 import { type ErrorCode, pipeline, TensorlaneError } from "../../src/index.js";
-import { createMetrics } from "../../src/observe/metrics/index.js";
+import { createMetrics } from "../../src/observe/index.js";
 import { serve } from "../gateway/support.js";
 import type { Caller } from "../hosts/caller.js";
 import { onnxDoubler, writeFiles } from "../server/onnx-files.js";

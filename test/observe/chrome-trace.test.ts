@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { toChromeTrace } from "../../src/observe/files/index.js";
+import { toChromeTrace } from "../../src/observe/index.js";
 import { forRandomProfiles, job, step } from "./support.js";
 
 const run = { runId: "r", pipeline: "p", status: "succeeded", createdAt: 1000, criticalPath: [] };

@@ -6,7 +6,7 @@ import { expect, it } from "vitest";
 import * as z from "zod";
 import { file_tfprof, ProfileProtoSchema } from "../../src/gen/tfprof_pb.js";
 import { pipeline } from "../../src/index.js";
-import { toTfprof } from "../../src/observe/files/index.js";
+import { toTfprof } from "../../src/observe/index.js";
 import { launch, outputsOf, root, tensorlane } from "../support/cli.js";
 import { dataPath, testData } from "../support/data.js";
 import { describeWith } from "../support/needs.js";

@@ -19,7 +19,7 @@ describe("s3Uploads", () => {
   });
 
   it("says when the signature ends", async () => {
-    const { upload, expiresAt } = await uploadsWith({ expiresIn: 90_500 }).create(1);
+    const { upload, expiresAt } = await uploadsWith({ ttl: 90_500 }).create(1);
     const query = new URL(upload.url).searchParams;
     expect(query.get("X-Amz-Expires")).toBe("90");
     expect(query.get("X-Amz-Date")).toBe(
@@ -52,8 +52,8 @@ describe("s3Uploads", () => {
     { prefix: "a/../b" },
     { maxBytes: 0 },
     { maxBytes: 2 ** 30 },
-    { expiresIn: 900 },
-    { expiresIn: 7e8 },
+    { ttl: 900 },
+    { ttl: 7e8 },
   ])("refuses the option %j", (options) => {
     expect(() => uploadsWith(options)).toThrow(expect.objectContaining({ code: "invalid_config" }));
   });

@@ -8,7 +8,7 @@ import { Bucket } from "./bucket.js";
 import { checkedPlace } from "./place.js";
 
 /** The limit of AWS's signatures. */
-const MAX_EXPIRES_IN = 7 * 24 * 60 * 60_000;
+const MAX_TTL = 7 * 24 * 60 * 60_000;
 
 export interface S3UploadOptions {
   readonly bucket: string;
@@ -19,12 +19,12 @@ export interface S3UploadOptions {
   /** Default, and at most: 256 MiB. */
   readonly maxBytes?: number;
   /** Milliseconds within which an upload must start. Default: 15 minutes. */
-  readonly expiresIn?: number;
+  readonly ttl?: number;
 }
 
 /** Lets a gateway's callers send files straight to S3: each by a presigned PUT, of one size, to a random key. */
 export function s3Uploads(options: S3UploadOptions): Uploads {
-  const { prefix: folder = "uploads", maxBytes = MAX_BLOB_BYTES, expiresIn = 15 * 60_000 } = options;
+  const { prefix: folder = "uploads", maxBytes = MAX_BLOB_BYTES, ttl = 15 * 60_000 } = options;
   const { bucket, prefix, client } = checkedPlace({
     bucket: options.bucket,
     prefix: folder,
@@ -35,8 +35,8 @@ export function s3Uploads(options: S3UploadOptions): Uploads {
       `maxBytes must be a whole number from 1 to ${MAX_BLOB_BYTES}, the most that a worker reads.`,
     );
   }
-  if (!(expiresIn >= 1000 && expiresIn <= MAX_EXPIRES_IN)) {
-    throw invalidConfig("expiresIn must be in milliseconds, from 1 second to 7 days.");
+  if (!(ttl >= 1000 && ttl <= MAX_TTL)) {
+    throw invalidConfig("ttl must be in milliseconds, from 1 second to 7 days.");
   }
   const objects = new Bucket({ name: bucket, absent: "invalid_config", client });
   return {
@@ -49,7 +49,7 @@ export function s3Uploads(options: S3UploadOptions): Uploads {
         throw new TensorlaneError("too_large", `An upload may have ${maxBytes} bytes, and this has ${size}.`);
       }
       const key = prefix + crypto.randomUUID();
-      const { url, expiresAt } = await objects.presignPut(key, size, Math.floor(expiresIn / 1000));
+      const { url, expiresAt } = await objects.presignPut(key, size, Math.floor(ttl / 1000));
       return {
         url: s3UrlOf({ bucket, key }),
         upload: { method: "PUT", url, headers: { "content-length": String(size) } },

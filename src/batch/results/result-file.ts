@@ -14,7 +14,7 @@ export interface OpenOptions {
   readonly dropFailures: boolean;
   /** Called for each line that stays. */
   readonly onLine: (line: Line) => void;
-  readonly onNotice: ((message: string) => void) | undefined;
+  readonly onWarning: ((message: string) => void) | undefined;
 }
 
 /** A batch's output, which is also its memory of what is done. */
@@ -84,7 +84,7 @@ export class ResultFile {
   async #takeOver(): Promise<void> {
     this.#unlock = await lockFile(this.path, {
       onWait: () =>
-        this.#options.onNotice?.(`${this.name} is locked. Checking whether its batch is still alive.`),
+        this.#options.onWarning?.(`${this.name} is locked. Checking whether its batch is still alive.`),
       onLost: () => (this.#unlock = undefined),
     });
     // Nothing is changed until every line is known to be this batch's.

@@ -36,10 +36,10 @@ export async function openSource(source: string, manifest: Manifest, options: Ba
 }
 
 async function entriesAt(source: string, manifest: Manifest, options: BatchOptions): Promise<Entries> {
-  const { input: given = {}, out, onNotice } = options;
+  const { input: given = {}, out, onWarning } = options;
   const found = await stat(source).catch(() => undefined);
   if (found?.isFile()) {
-    const rows = new Rows(source, manifest, given, onNotice);
+    const rows = new Rows(source, manifest, given, onWarning);
     if (/\.[ct]sv$/i.test(source)) return () => csvEntries(rows);
     if (/\.(jsonl|ndjson)$/i.test(source)) return () => jsonLinesEntries(rows);
     throw invalidConfig(

@@ -23,14 +23,14 @@ export class Rows {
   readonly needed: readonly string[];
   readonly #blobs: readonly string[];
   readonly #given: object;
-  readonly #onNotice: ((message: string) => void) | undefined;
+  readonly #onWarning: ((message: string) => void) | undefined;
   readonly #ignored = new Set<string>();
 
   constructor(
     path: string,
     { pipeline, input }: Manifest,
     given: object,
-    onNotice?: (message: string) => void,
+    onWarning?: (message: string) => void,
   ) {
     this.path = path;
     this.pipeline = pipeline;
@@ -40,7 +40,7 @@ export class Rows {
     this.needed = (input.required ?? []).filter((field) => !Object.hasOwn(given, field));
     this.#blobs = blobFields(input);
     this.#given = given;
-    this.#onNotice = onNotice;
+    this.#onWarning = onWarning;
   }
 
   /** The field that a column fills: "Max Tokens" and "max_tokens" both fill `maxTokens`. */
@@ -56,7 +56,7 @@ export class Rows {
     const hasFiles = this.#blobs.some((field) => !Object.hasOwn(this.#given, field));
     if (!hasFiles && this.namingColumns([column]).length > 0) return;
     this.#ignored.add(column);
-    this.#onNotice?.(`"${column}" in ${this.path} is no field of "${this.pipeline}", and is ignored.`);
+    this.#onWarning?.(`"${column}" in ${this.path} is no field of "${this.pipeline}", and is ignored.`);
   }
 
   where(line: number): string {

@@ -25,13 +25,13 @@ export function progressDisplay(): (progress: BatchProgress) => void {
   };
 }
 
-export function describeProgress({ done, total, failed, rate, timeLeft }: BatchProgress): string {
+export function describeProgress({ done, total, failed, rate, timeLeftMs }: BatchProgress): string {
   const bar = total && "█".repeat(Math.floor((BAR_WIDTH * done) / total)).padEnd(BAR_WIDTH, "░");
   const parts = [
     total ? `${bar} ${figure(done)} of ${figure(total)}` : `${figure(done)} done`,
     failed > 0 && `${figure(failed)} failed`,
     `${figure(rate >= 100 ? Math.round(rate) : rate)}/s`,
-    timeLeft !== undefined && `${describeTime(timeLeft)} left`,
+    timeLeftMs !== undefined && `${describeTime(timeLeftMs)} left`,
   ];
   return parts.filter(Boolean).join("  ");
 }

@@ -54,7 +54,7 @@ export async function batch(name: string, sources: readonly string[], flags: Bat
       deadline: flags.deadline && flags.deadline * 1000,
       signal: interruption(),
       onProgress: progressDisplay(),
-      onNotice: (message) => note(message, paint.yellow),
+      onWarning: (message) => note(message, paint.yellow),
     });
     showSummary(summary, out);
     if (summary.profile) showProfile(summary.profile);

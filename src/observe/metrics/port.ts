@@ -11,7 +11,7 @@ export interface Answer {
   readonly durationMs: number;
 }
 
-/** The Prometheus metrics of a process. `createMetrics` from "tensorlane/metrics" makes them. */
+/** The Prometheus metrics of a process. `createMetrics` from "tensorlane/observe" makes them. */
 export interface Metrics {
   /** In Prometheus's text format. */
   text(this: void): Promise<string>;

@@ -49,7 +49,7 @@ export function createApi(apiKey: string | undefined, onRefused: () => void): Ap
     url: new URL(location.pathname, location.origin),
     apiKey,
     // The pages ask again by themselves, and say meanwhile that the gateway is down.
-    patience: 0,
+    outageWait: 0,
     async fetch(url, init) {
       const response = await fetch(url, init);
       if (response.status === 401) onRefused();

@@ -23,6 +23,7 @@ const FIELDS = {
   lanes: z.array(text),
   logger: z.custom((value) => typeof value === "object", "expected a logger, such as pino's"),
   profiles: z.boolean(),
+  maxDepth: z.strictObject({ live: z.int().positive(), batch: z.int().positive() }).partial(),
   maxLogBytes: z.number().nonnegative(),
   models: text,
   onDownload: callback,

@@ -1,4 +1,4 @@
-import type { WorkerOptions } from "../runtime/options.js";
+import type { RuntimeOptions, WorkerOptions } from "../runtime/options.js";
 import type { WebhookOptions } from "../webhooks/options.js";
 
 /** The default export of `tensorlane.config.ts`. Its paths are relative to the file. */
@@ -7,6 +7,8 @@ export interface Config extends Partial<Omit<WorkerOptions, "webhooks" | "metric
   readonly redis?: string;
   /** Goes with `redis`. */
   readonly prefix?: string;
+  /** Goes with `redis`, or with no backend. */
+  readonly maxDepth?: RuntimeOptions["maxDepth"];
   /** `s3://bucket/prefix`, for the large inputs and values of runs on Redis. */
   readonly blobs?: string;
   /** A file, a folder or a postgres:// URL. Reaches resource factories as `options.gallery`. */

@@ -23,8 +23,8 @@ export function addOperatorCommands(program: Command): void {
     "allowWebhook",
   ])
     .description("consume the jobs of some pipelines from Redis")
-    .argument("[pipelines...]", `${PIPELINE} (default: all in the config file)`)
-    .option("--lane <lane>", "serve only this lane; may be repeated", collect)
+    .argument("[pipelines...]", `${PIPELINE} (default: TENSORLANE_PIPELINES, or all in the config file)`)
+    .option("--lane <lane>", "serve only this lane; may be repeated (env: TENSORLANE_LANES)", collect)
     .option(
       "--concurrency <n>",
       "jobs at once, for each pipeline, lane and process (default: 16)",

@@ -87,7 +87,7 @@ export function createProgram(): Command {
     .option("--host <host>", "the address to listen on", "127.0.0.1")
     .option("--no-auth", "listen beyond loopback with no key")
     .option("--no-redis", "do the work in this process, whatever the environment or config file says")
-    .option("--cors <origin>", "an origin whose pages may call it; may be repeated", collect)
+    .option("--cors <origin>", "an origin whose pages may call it; may be repeated (env: TENSORLANE_CORS)", collect)
     .option("--allow-host <name>", "with no key, a name that it answers to; may be repeated", collect)
     .option(
       "--allow-url <host>",
@@ -95,7 +95,7 @@ export function createProgram(): Command {
       collect,
     )
     .option("--uploads <url>", "an s3://bucket/prefix for presigned uploads (env: TENSORLANE_UPLOADS)")
-    .option("--max-body <megabytes>", "the largest request (default: 64)", wholeNumber(1, 500))
+    .option("--max-body <MiB>", "the largest request (default: 64)", wholeNumber(1, 500))
     .option("--max-depth <n>", "a pipeline's waiting jobs at which runs are refused", wholeNumber(1, 1e9))
     .option("--concurrency <n>", "jobs at once, in this process (default: 16)", wholeNumber(1))
     .action(async (names, flags) => (await import("./commands/serve.js")).serve(names, flags));

@@ -1,7 +1,7 @@
 /** A flag goes before its environment variable, which goes before the config file. */
 import { existsSync } from "node:fs";
 import type { Backend } from "../engine/ports/backend.js";
-import type { RuntimeOptions, WorkOptions } from "../runtime/options.js";
+import type { WorkOptions } from "../runtime/options.js";
 import { S3_URL, s3ObjectOf } from "../value/s3-url.js";
 import type { Config } from "./config.js";
 import { readConfig } from "./config-file.js";
@@ -45,10 +45,18 @@ export async function readSettings(flags: SharedFlags): Promise<Config> {
     triton: (flags.server === undefined ? withToken(given("triton")) : undefined) ?? config.triton,
     models: given("models") ?? config.models,
     gallery: given("gallery") ?? config.gallery ?? [DEFAULT_GALLERY].find(existsSync),
-    concurrency: flags.concurrency ?? config.concurrency,
+    concurrency: flags.concurrency ?? concurrencyInEnvironment() ?? config.concurrency,
+    maxDepth: flags.maxDepth === undefined ? config.maxDepth : { live: flags.maxDepth, batch: flags.maxDepth },
     webhooks: webhooksOf(config, flags),
     ...(flags.redis === false && { redis: undefined, backend: undefined }),
   };
+}
+
+function concurrencyInEnvironment(): number | undefined {
+  const text = process.env.TENSORLANE_CONCURRENCY;
+  if (!text) return undefined;
+  if (/^[1-9]\d*$/.test(text)) return Number(text);
+  throw wrongCall("TENSORLANE_CONCURRENCY must be a whole number above 0.");
 }
 
 /** Secrets have no flags, since other users of the machine can read a command line. */
@@ -84,18 +92,14 @@ export function s3FolderOf(url: string, setting: string): { bucket: string; pref
   return { bucket, prefix: key || undefined };
 }
 
-export function maxDepthOf({ maxDepth }: SharedFlags): RuntimeOptions["maxDepth"] {
-  return { live: maxDepth, batch: maxDepth };
-}
-
 async function queueBackendOf(settings: Config, flags: SharedFlags): Promise<Backend | undefined> {
   if (settings.redis !== undefined) {
     const { redis } = await import("../backends/redis/index.js");
-    return redis(settings.redis, { prefix: settings.prefix, maxDepth: maxDepthOf(flags) });
+    return redis(settings.redis, { prefix: settings.prefix, maxDepth: settings.maxDepth });
   }
   if (flags.prefix !== undefined) throw wrongCall("--prefix needs --redis.");
-  if (flags.maxDepth !== undefined && settings.backend !== undefined)
-    throw wrongCall("The config file makes the backend, so give maxDepth there, not --max-depth.");
+  if (settings.maxDepth !== undefined && settings.backend !== undefined)
+    throw wrongCall("The config file makes the backend, so maxDepth belongs in its options: redis(url, { maxDepth }).");
   return settings.backend;
 }
 

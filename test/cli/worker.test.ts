@@ -22,7 +22,8 @@ describeWith([redisServer], "run and worker, through Redis", () => {
     await startWorker(["words.ts", ...on("elsewhere"), "--gallery", "elsewhere"], folder);
     const run = start(["run", "words.ts", "a.txt", "--json", ...on("lanes")], folder);
     await run.prints("stderr", "No worker has taken the run yet");
-    await startWorker(["words.ts", ...on("lanes"), "--lane", "default", "--gallery", "first"], folder);
+    const env = { TENSORLANE_PIPELINES: "words.ts", TENSORLANE_LANES: "default" };
+    await startWorker([...on("lanes"), "--gallery", "first"], { ...folder, env });
     await run.prints("stderr", "✓ each");
     await startWorker(["words.ts", ...on("lanes"), "--lane", "other", "--gallery", "second"], folder);
     expect(outputsOf(await run.ended)[0].options).toEqual({ gallery: "second" });

@@ -30,9 +30,11 @@ describe("serve", () => {
     const flags = ["--allow-url", files.host, "--max-body", "1", "--max-depth", "1", "--concurrency", "1"];
     const gateway = await startGateway(["words.ts", ...flags], {
       ...folder,
-      env: { TENSORLANE_API_KEY: "k" },
+      env: { TENSORLANE_API_KEY: "k", TENSORLANE_CORS: "https://a.example, https://b.example" },
     });
     const api = callerOf(gateway.url, "k");
+    const { headers } = await api.call("/v1/runs", { headers: { origin: "https://b.example" } });
+    expect(headers.get("access-control-allow-origin")).toBe("https://b.example");
     const path = "/v1/pipelines/words/runs";
     await errorOf(fetch(gateway.url + path, { method: "POST" }), 401);
     await errorOf(api.call(path, { method: "POST", body: Buffer.alloc(2 ** 20 + 1) }), 413);

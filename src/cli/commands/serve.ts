@@ -116,7 +116,7 @@ async function pipelinesOf(
 
 async function guardsOf(settings: Config, flags: ServeFlags): Promise<Omit<GatewayOptions, "runtime">> {
   return {
-    cors: flags.cors,
+    cors: flags.cors ?? listInEnvironment("TENSORLANE_CORS"),
     allowHosts: flags.allowHost,
     allowUrls: flags.allowUrl ?? listInEnvironment("TENSORLANE_ALLOW_URLS"),
     allowWebhooks: settings.webhooks?.allow,

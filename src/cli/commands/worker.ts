@@ -6,7 +6,7 @@ import { createWorker } from "../../runtime/worker.js";
 import { wrongCall } from "../exit-status.js";
 import { findPipelines } from "../find-pipeline.js";
 import { type LogFlags, logsJson, openLog } from "../log.js";
-import { backendOf, readSettings, workOptionsOf } from "../settings.js";
+import { backendOf, listInEnvironment, readSettings, workOptionsOf } from "../settings.js";
 import { fired, interruption } from "../signals.js";
 import { joinSupervisor, type Supervisor } from "../supervisor/supervised.js";
 import { type Children, supervise } from "../supervisor/supervisor.js";
@@ -66,14 +66,15 @@ async function consume(
 ): Promise<void> {
   const settings = await readSettings(flags);
   const { log, logger } = openLog(flags, settings);
-  const pipelines = names.length > 0 ? await findPipelines(names, settings) : (settings.pipelines ?? []);
+  const named = names.length > 0 ? names : listInEnvironment("TENSORLANE_PIPELINES");
+  const pipelines = named ? await findPipelines(named, settings) : (settings.pipelines ?? []);
   if (pipelines.length === 0) throw wrongCall("Name the pipelines to serve, as in: tensorlane worker faces");
   const backend = await backendOf(settings, flags);
   if (!backend) throw wrongCall("A worker takes its jobs from Redis. Give --redis, or set TENSORLANE_REDIS.");
 
   const metrics = await metricsOf(flags, supervisor !== undefined, log);
   const stop = supervisor?.stop ?? interruption();
-  const lanes = flags.lane ?? settings.lanes;
+  const lanes = flags.lane ?? listInEnvironment("TENSORLANE_LANES") ?? settings.lanes;
   const consumer = createWorker({
     ...workOptionsOf({ ...settings, logger }),
     pipelines,

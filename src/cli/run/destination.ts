@@ -7,7 +7,7 @@ import { after } from "../../util/async.js";
 import type { Config } from "../config.js";
 import { note, paint } from "../display/terminal.js";
 import { wrongCall } from "../exit-status.js";
-import { backendOf, maxDepthOf, type SharedFlags, workOptionsOf } from "../settings.js";
+import { backendOf, type SharedFlags, workOptionsOf } from "../settings.js";
 
 const WORKER_FLAGS = ["gallery", "triton", "models"] as const;
 const PATIENCE_MS = 2000;
@@ -33,7 +33,7 @@ export async function openRuntime(
     pipelines,
     backend,
     metrics,
-    maxDepth: maxDepthOf(flags),
+    maxDepth: settings.maxDepth,
   });
 }
 

@@ -1,0 +1,20 @@
+import { join } from "node:path";
+import { afterEach, expect, it, vi } from "vitest";
+import { readSettings } from "../../src/cli/settings.js";
+import { project } from "./project.js";
+
+afterEach(() => void vi.unstubAllEnvs());
+
+it("layers concurrency and maxDepth as it does the other settings", async () => {
+  const { cwd } = project({ "own.mjs": "export default { concurrency: 2, maxDepth: { live: 5 } };" });
+  const config = join(cwd, "own.mjs");
+  expect(await readSettings({ config })).toMatchObject({ concurrency: 2, maxDepth: { live: 5 } });
+  vi.stubEnv("TENSORLANE_CONCURRENCY", "3");
+  expect((await readSettings({ config })).concurrency).toBe(3);
+  expect(await readSettings({ config, concurrency: 4, maxDepth: 6 })).toMatchObject({
+    concurrency: 4,
+    maxDepth: { live: 6, batch: 6 },
+  });
+  vi.stubEnv("TENSORLANE_CONCURRENCY", "many");
+  await expect(readSettings({ config })).rejects.toThrow("TENSORLANE_CONCURRENCY must be");
+});

@@ -6,7 +6,7 @@ import { describeWith } from "../support/needs.js";
 import { expectWorkingInstall, INSTALL_TIME_LIMIT, packed, succeed } from "./installed.js";
 
 const SHIPPED =
-  /^package\/(dist\/(src|pipelines|workers)\/.*\.(js|d\.ts)|proto\/\w+\.proto|docs\/[\w-]+\.(md|svg)|docs\/images\/\w+\.png|examples\/triton\/.*\.(py|pbtxt|txt)|examples\/starter\/[\w./]+|scripts\/install-triton(\.sh|\/\w+\.(py|txt))|scripts\/bundle-lambda\.mjs|serverless\.yml|README\.md|LICENSE|NOTICE|package\.json)$/;
+  /^package\/(dist\/(src|pipelines|workers)\/.*\.(js|d\.ts)|proto\/\w+\.proto|docs\/[\w-]+\.(md|svg)|docs\/images\/\w+\.png|examples\/triton\/.*\.(py|pbtxt|txt)|examples\/(starter|deploy)\/[\w./]+|scripts\/install-triton(\.sh|\/\w+\.(py|txt))|scripts\/bundle-lambda\.mjs|serverless\.yml|README\.md|LICENSE|NOTICE|package\.json)$/;
 
 describeWith([testData, minilmWeights], "the tarball", () => {
   it("holds only the product, and works once installed", { timeout: INSTALL_TIME_LIMIT }, async () => {

@@ -1,4 +1,4 @@
-# Runs edge-pipeline.ts on workerd, with no compatibility flag. See docs/edge.md.
+# Runs edge-pipeline.ts on workerd, with no compatibility flag. See docs/serverless.md.
 using Workerd = import "/workerd/workerd.capnp";
 
 const config :Workerd.Config = (

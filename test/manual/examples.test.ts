@@ -8,7 +8,6 @@ import { type Block, blocksOf, fileNameOf, type Page, pages } from "./pages.js";
 /** The names of assumed.ts that a page's blocks may use undeclared. A block that is a whole file gets none. */
 const ASSUMED: Record<string, string> = {
   "batches.md": "runtime, faces, db",
-  "bottlenecks.md": "createRuntime, redis, url",
   "client.md": "readFile, image, createClient, gatewayClient as client, faces, url, id, token, draw",
   "dashboard.md": "runtime",
   "ensembles.md":
@@ -22,7 +21,7 @@ const ASSUMED: Record<string, string> = {
   "operating.md": "pipeline, input, build",
   "own-model.md": "model, tensor",
   "pipelines-as-models.md": "model, tensor",
-  "profiles.md": "run",
+  "profiles.md": "run, createRuntime, redis, url",
   "running.md": "faces, image, url",
   "s3.md": "runtime, createGateway, apiKey, url",
   "triton-client.md": "tritonClient as client, Tensor",

@@ -1,0 +1,33 @@
+import { expect, it } from "vitest";
+import { loadedBy } from "./loaded.js";
+
+const HEAVY = /^(sharp|bullmq|ioredis|onnxruntime-\w+)$/;
+
+async function heavyPartsOf(...specifiers: string[]) {
+  const source = specifiers.map((specifier) => `import "${specifier}";`).join("");
+  return (await loadedBy("--input-type=module", "--eval", source)).filter((name) => HEAVY.test(name));
+}
+
+it("loads only the declarations of commands for --help", async () => {
+  expect(await loadedBy("dist/src/cli/main.js", "--help")).toEqual([
+    "commander",
+    "dist/src/cli/arguments.js",
+    "dist/src/cli/gallery-commands.js",
+    "dist/src/cli/main.js",
+    "dist/src/cli/model-commands.js",
+    "dist/src/cli/operator-commands.js",
+    "dist/src/cli/own-package.js",
+    "dist/src/cli/program.js",
+    "dist/src/cli/shipped.js",
+  ]);
+});
+
+it("loads no sharp, BullMQ or ONNX Runtime with the core, the test runtime or the client", async () => {
+  expect(await heavyPartsOf("tensorlane", "tensorlane/testing", "tensorlane/client")).toEqual([]);
+});
+
+it("sees each of those where it is loaded", async () => {
+  expect(await heavyPartsOf("tensorlane/vision", "tensorlane/redis", "onnxruntime-web")).toEqual(
+    expect.arrayContaining(["bullmq", "ioredis", "onnxruntime-web", "sharp"]),
+  );
+});

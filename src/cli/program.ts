@@ -87,7 +87,11 @@ export function createProgram(): Command {
     .option("--host <host>", "the address to listen on", "127.0.0.1")
     .option("--no-auth", "listen beyond loopback with no key")
     .option("--no-redis", "do the work in this process, whatever the environment or config file says")
-    .option("--cors <origin>", "an origin whose pages may call it; may be repeated (env: TENSORLANE_CORS)", collect)
+    .option(
+      "--cors <origin>",
+      "an origin whose pages may call it; may be repeated (env: TENSORLANE_CORS)",
+      collect,
+    )
     .option("--allow-host <name>", "with no key, a name that it answers to; may be repeated", collect)
     .option(
       "--allow-url <host>",

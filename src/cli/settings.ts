@@ -46,7 +46,8 @@ export async function readSettings(flags: SharedFlags): Promise<Config> {
     models: given("models") ?? config.models,
     gallery: given("gallery") ?? config.gallery ?? [DEFAULT_GALLERY].find(existsSync),
     concurrency: flags.concurrency ?? concurrencyInEnvironment() ?? config.concurrency,
-    maxDepth: flags.maxDepth === undefined ? config.maxDepth : { live: flags.maxDepth, batch: flags.maxDepth },
+    maxDepth:
+      flags.maxDepth === undefined ? config.maxDepth : { live: flags.maxDepth, batch: flags.maxDepth },
     webhooks: webhooksOf(config, flags),
     ...(flags.redis === false && { redis: undefined, backend: undefined }),
   };
@@ -99,7 +100,9 @@ async function queueBackendOf(settings: Config, flags: SharedFlags): Promise<Bac
   }
   if (flags.prefix !== undefined) throw wrongCall("--prefix needs --redis.");
   if (settings.maxDepth !== undefined && settings.backend !== undefined)
-    throw wrongCall("The config file makes the backend, so maxDepth belongs in its options: redis(url, { maxDepth }).");
+    throw wrongCall(
+      "The config file makes the backend, so maxDepth belongs in its options: redis(url, { maxDepth }).",
+    );
   return settings.backend;
 }
 

@@ -5,7 +5,10 @@ import { timingSafeEqual } from "hono/utils/buffer";
 import { TensorlaneError } from "../errors.js";
 import { foreignOrigin, spoofableHost } from "../net/sites.js";
 import { sha256Hex } from "../util/hash.js";
+import { checkFormatVersion } from "../util/version.js";
 import type { Settings } from "./settings.js";
+
+const TOKEN_VERSION = 1;
 
 export function guardAccess(settings: Settings): MiddlewareHandler {
   return async (c, next) => {
@@ -26,7 +29,8 @@ export async function issueToken(
   seconds: number,
 ): Promise<{ token: string; expiresAt: number }> {
   const exp = Math.ceil(Date.now() / 1000 + seconds);
-  return { token: await sign({ sub: runId, exp }, secretOf(key), "HS256"), expiresAt: exp * 1000 };
+  const claims = { version: TOKEN_VERSION, sub: runId, exp };
+  return { token: await sign(claims, secretOf(key), "HS256"), expiresAt: exp * 1000 };
 }
 
 async function authenticate({ headers, method, url }: Request, { keys, basePath }: Settings): Promise<void> {
@@ -40,6 +44,7 @@ async function authenticate({ headers, method, url }: Request, { keys, basePath 
   const claims = await Promise.any(keys.map((key) => verify(token, secretOf(key), "HS256"))).catch(() => {
     throw new TensorlaneError("unauthorized", "The key is wrong, or the token is wrong or has expired.");
   });
+  checkFormatVersion("token", claims.version, TOKEN_VERSION);
   if (
     method !== "GET" ||
     pathname.replace(/\/$/, "") !== `${basePath}/v1/runs/${String(claims.sub)}/events`

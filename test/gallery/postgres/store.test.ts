@@ -1,4 +1,5 @@
-import { describe, expect, it } from "vitest";
+import { readFileSync } from "node:fs";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { openPostgresStore } from "../../../src/vision/gallery/postgres/store.js";
 import { describeWith } from "../../support/needs.js";
 import { POSTGRES_PASSWORD, postgresServer, sql } from "../../support/postgres.js";
@@ -17,6 +18,28 @@ describeWith([postgresServer], "the PostgreSQL store", () => {
   });
 
   describe("opening", () => {
+    it("reads a gallery of version 1 as it was written, and takes more", async () => {
+      const url = await server().createDatabase();
+      await sql(url, readFileSync(new URL("../../fixtures/formats/gallery-v1.sql", import.meta.url), "utf8"));
+      const store = await openPostgresStore(url);
+      onTestFinished(() => store.close());
+      const axis = (index: number) => new Float32Array(4).fill(1, index, index + 1);
+      expect(await store.model()).toEqual({ name: "synthetic", probe: Float32Array.of(0.5, 0.5, 0.5, 0.5) });
+      expect(await store.namespaces()).toEqual(["a", "b"]);
+      expect(await store.nearest("a", axis(2))).toEqual({ name: "李", similarity: expect.closeTo(1, 4) });
+      expect(await store.nearest("a", axis(3))).toEqual({ name: "Ada", similarity: expect.closeTo(1, 4) });
+      await store.add(
+        "a",
+        ["Ada", "Eve"].map((name) => ({ name, id: "x", embedding: axis(1) })),
+      );
+      expect(await peopleOf(store, "a")).toEqual([
+        { name: "Ada", faces: 2 },
+        { name: "Eve", faces: 1 },
+        { name: "李", faces: 1 },
+      ]);
+      expect(await store.remove("b", "Bo")).toBe(1);
+    });
+
     it("makes nothing unless asked to, and refuses a newer schema", async () => {
       const url = await server().createDatabase();
       await expectFailure(openPostgresStore(url), "invalid_config", /no gallery at .*gallery add/);

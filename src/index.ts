@@ -20,18 +20,28 @@ export type { RunProfile } from "./observe/run-profile.js";
 export type { Builder, PipelineBuilder } from "./pipeline/builder-types.js";
 export type { EndContext, GuardContext, ItemResult, Outcome, StepContext } from "./pipeline/context.js";
 export type { InputOf, OutputOf, Pipeline } from "./pipeline/handle.js";
-export { type Model, model, type PinnedFile, type TensorSpec, type TensorsOf } from "./pipeline/model.js";
+export {
+  type Model,
+  model,
+  type PinnedFile,
+  type TensorOf,
+  type TensorSpec,
+  type TensorsOf,
+} from "./pipeline/model.js";
+export type { Priority } from "./pipeline/options.js";
 export { pipeline } from "./pipeline/pipeline.js";
 export type { Ref } from "./pipeline/ref.js";
 export { type Resource, type ResourceContext, type ResourceFactory, resource } from "./pipeline/resource.js";
 export { type BlobInput, blob, type TensorInput, type TensorSchema, tensor } from "./pipeline/schemas.js";
 export { type Plan, plan } from "./plan/plan.js";
+export type { Stage } from "./plan/stages.js";
 export type { RuntimeOptions, WorkerOptions } from "./runtime/options.js";
 export type { RunHandle } from "./runtime/run-handle.js";
 export type { RunFilter, RunInfo } from "./runtime/run-info.js";
 export { createRuntime, type Runtime } from "./runtime/runtime.js";
 export { createWorker, type Worker } from "./runtime/worker.js";
-export type { Datatype } from "./tensor/datatype.js";
+export type { Datatype, TensorData } from "./tensor/datatype.js";
+export type { Shape } from "./tensor/shape.js";
 export { Tensor } from "./tensor/tensor.js";
 export type { TritonOptions } from "./triton/options.js";
 export { BlobValue } from "./value/blob.js";

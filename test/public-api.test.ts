@@ -2,11 +2,13 @@ import { readFileSync } from "node:fs";
 import { join, posix } from "node:path";
 import type { Command } from "commander";
 import { expect, it } from "vitest";
+import * as shipped from "../pipelines/index.js";
 import { ownPackage } from "../src/cli/own-package.js";
 import { createProgram } from "../src/cli/program.js";
 import { GUARDED_ROUTES, OPEN_ROUTES } from "../src/gateway/gateway.js";
 import { modelRoutes } from "../src/gateway/models/routes.js";
 import { GRPCInferenceService } from "../src/gen/grpc_service_pb.js";
+import { plan } from "../src/index.js";
 import { grpcHandlers } from "../src/server/grpc/service.js";
 import { PACKAGE_VERSION } from "../src/util/version.js";
 import { root } from "./support/cli.js";
@@ -35,7 +37,7 @@ function commandsOf(command: Command, parents: string[] = []): [string, string[]
   ];
 }
 
-it("lists every export, command, flag and route", async () => {
+it("lists every export, command, flag, route and shipped plan", async () => {
   const sections: [string, string[]][] = [];
   for (const [subpath, built] of Object.entries(ownPackage.exports)) {
     if (built.endsWith(".js"))
@@ -50,6 +52,9 @@ it("lists every export, command, flag and route", async () => {
   sections.push(["HTTP", routes.map(([method, path]) => `${method} ${path}`)]);
   const methods = Array.from(grpcHandlers({} as never).values(), ({ method }) => method);
   sections.push([`gRPC ${GRPCInferenceService.typeName}`, methods.map(({ name }) => name)]);
+  // A new fingerprint strands the runs that are queued when a user upgrades.
+  const plans = Object.values(shipped).map((pipeline) => `${pipeline.name} ${plan(pipeline).fingerprint}`);
+  sections.push(["Fingerprints", plans]);
 
   const text = sections.map(([title, names]) => [title, ...names].join("\n  ")).join("\n\n");
   await expect(`${text}\n`).toMatchFileSnapshot("public-api.snapshot.txt");

@@ -32,7 +32,7 @@ async function inputsFor(image: Uint8Array): Promise<Record<string, Float32Array
     const photo = p.step("photo", {}, () => image);
     return p.step("inputs", { ...detectFaces(p, yunet, { image: photo }) }, async ({ frame, faces }) => {
       const [best] = await alignFaces(frame, faces, sface.alignment);
-      return { yunet: frame.tensor.data.slice(), sface: sface.normalise(best!.crop).data.slice() };
+      return { yunet: frame.tensor.data.slice(), sface: sface.normalise(best!.crop).data.data.slice() };
     });
   });
   const runtime = createRuntime({ pipelines: [inputs], models: realModels });

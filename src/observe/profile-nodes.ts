@@ -1,5 +1,6 @@
+import type { NodeKind } from "../engine/profile/types.js";
 import type { SourceFrame } from "../pipeline/call-stack.js";
-import { INPUT, type Node } from "../pipeline/graph.js";
+import { INPUT } from "../pipeline/graph.js";
 import type { Manifest } from "../plan/manifest.js";
 import type { GraphOutline } from "../plan/outline.js";
 import { enclosingPaths } from "./step-tree.js";
@@ -7,7 +8,7 @@ import { enclosingPaths } from "./step-tree.js";
 /** A node of the run's plan, whether or not it ran. */
 export interface ProfileNode {
   readonly step: string;
-  readonly kind: Node["kind"];
+  readonly kind: NodeKind;
   /** The nodes whose values it takes, or `$input`. A node that holds others also takes what they return. */
   readonly reads: readonly string[];
   /** The calls that declared it, innermost first. */

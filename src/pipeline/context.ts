@@ -26,6 +26,7 @@ export class Finished {
     this.#output = output;
   }
 
+  /** @internal */
   get output(): unknown {
     return this.#output;
   }

@@ -25,6 +25,7 @@ declare const resourceType: unique symbol;
 
 export interface Resource<T = unknown> {
   readonly [resourceType]?: T;
+  /** @internal */
   readonly defaultFactory: ResourceFactory | undefined;
 }
 

@@ -8,9 +8,15 @@ import type {
 import { messageOf, TensorlaneError } from "../errors.js";
 import { Contract } from "../inference/contract.js";
 import type { Model, TensorsOf } from "../pipeline/model.js";
+import type { InferParameters, Sequence } from "../pipeline/options.js";
 import type { Tensors } from "../tensor/tensor.js";
 
-type CallInfo = Pick<ModelCall, "parameters" | "sequence" | "signal">;
+interface CallInfo {
+  readonly parameters?: InferParameters;
+  readonly sequence?: Sequence;
+  readonly signal: AbortSignal;
+}
+
 type Answer<Outputs> = Outputs | PromiseLike<Outputs> | AsyncIterable<Partial<Outputs>>;
 
 export interface FakeModel {

@@ -26,7 +26,7 @@ export interface Cut extends Need {
  * The photo is decoded again only where faces are too small in the frame's preview.
  */
 export async function alignFaces<Face extends { readonly landmarks: readonly Point[] }>(
-  frame: Pick<Frame, "preview" | "original">,
+  frame: Frame,
   faces: readonly Face[],
   alignment: Alignment,
 ): Promise<(Face & { readonly crop: Image })[]> {

@@ -3,15 +3,19 @@ import type { Image, ImageSource } from "./image.js";
 import { openPhoto, type Photo, type PixelLimit, readPixels } from "./photo.js";
 import { type PlanarOptions, type PlanarTensor, toPaddedPlanar } from "./planar.js";
 
-/** A photo made ready for a detector. `width` and `height` are those of the upright original. */
-export interface Frame extends Size {
+/** What a frame keeps for cutting crops. */
+export interface Pixels {
+  /** @internal The whole photo at one to three times the tensor's resolution, so that most crops need no second decode. */
+  readonly preview: Image;
+  /** @internal Where crops that need more detail come from. */
+  readonly original: Photo;
+}
+
+/** A photo that `letterbox` made ready for a detector. `width` and `height` are those of the upright original. */
+export interface Frame extends Size, Pixels {
   readonly tensor: PlanarTensor;
   /** How much of the tensor the photo fills, from its top left corner. */
   readonly content: Size;
-  /** The whole photo at one to three times the tensor's resolution, so that most crops need no second decode. */
-  readonly preview: Image;
-  /** Where crops that need more detail come from. Its fields are not part of the API. */
-  readonly original: Photo;
 }
 
 export interface LetterboxOptions extends PlanarOptions, PixelLimit {}

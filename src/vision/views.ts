@@ -1,10 +1,7 @@
 import { type Box, boxAround, clipped, cornersOf, type Size, scaled, whole } from "./geometry.js";
-import { CHEAP_SCALE, type Frame } from "./letterbox.js";
+import { CHEAP_SCALE, type Pixels } from "./letterbox.js";
 import { readPixels } from "./photo.js";
 import type { View } from "./warp.js";
-
-/** Where a frame's pixels come from. */
-export type Pixels = Pick<Frame, "preview" | "original">;
 
 /** A region of the photo, which may overhang it, and how many pixels are wanted for each of its own. */
 export interface Need {
@@ -26,7 +23,8 @@ const MIN_DETAIL = 0.8;
 const MAX_VIEW_PIXELS = 32_000_000;
 
 /** As few decodes as serve all the needs. To bound memory, read them one at a time. */
-export function planViews<N extends Need>({ preview, original }: Pixels, needs: readonly N[]): ViewPlan<N>[] {
+export function planViews<N extends Need>(pixels: Pixels, needs: readonly N[]): ViewPlan<N>[] {
+  const { preview, original } = pixels;
   const isInPreview = ({ region, scale }: N): boolean =>
     preview.width / original.width >= scale * MIN_DETAIL || !clipped(region, original);
   const others = needs.filter((need) => !isInPreview(need));
@@ -34,8 +32,8 @@ export function planViews<N extends Need>({ preview, original }: Pixels, needs: 
   return [...(overview.serves.length > 0 ? [overview] : []), ...planDecodes(original, others)];
 }
 
-export async function readView({ preview, original }: Pixels, { region, size }: ViewPlan): Promise<View> {
-  return { region, image: size ? await readPixels(original, size, region) : preview };
+export async function readView(pixels: Pixels, { region, size }: ViewPlan): Promise<View> {
+  return { region, image: size ? await readPixels(pixels.original, size, region) : pixels.preview };
 }
 
 export function planDecodes<N extends Need>(photo: Size, serves: readonly N[]): Required<ViewPlan<N>>[] {

@@ -1,8 +1,10 @@
 /** Where a run's time went. Times are milliseconds since 1970, by the clock of the process that took them. */
 import type { ErrorCode } from "../../errors.js";
-import type { Node } from "../../pipeline/graph.js";
 import type { Datatype } from "../../tensor/datatype.js";
 import type { Shape } from "../../tensor/shape.js";
+
+/** The call that declared a node. */
+export type NodeKind = "step" | "guard" | "infer" | "stream" | "map" | "when" | "split" | "fallback" | "call";
 
 export interface TensorProfile {
   /** The fields that lead to it, such as `frame.tensor`. */
@@ -23,7 +25,7 @@ export interface ModelProfile {
 /** One execution of a node, with its retries. */
 export interface StepProfile {
   readonly step: string;
-  readonly kind: Node["kind"];
+  readonly kind: NodeKind;
   /** The position in each enclosing map, outermost first. */
   readonly index: readonly number[];
   /** The step beside it whose end let it start. */

@@ -11,11 +11,11 @@ const SIDE = 96;
 const ESTIMATE = [3];
 
 /** The model's guesses from appearance. */
-interface Added {
+type Added = {
   readonly gender: "female" | "male";
   /** In whole years. */
   readonly age: number;
-}
+};
 
 const genderAge: AddOn<Added> = {
   name: "gender-age",

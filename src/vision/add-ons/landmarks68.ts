@@ -14,14 +14,14 @@ const COUNT = 68;
 const POINTS = [COUNT, 3];
 const HEATMAPS = [COUNT, GRID, GRID];
 
-interface Added {
+type Added = {
   readonly landmarks68: {
     /** In pixels of the upright photo. */
     readonly points: readonly Point[];
     /** The mean of the heatmaps' peaks. */
     readonly score: number;
   };
-}
+};
 
 const fan: AddOn<Added> = {
   name: "landmarks68",

@@ -13,14 +13,14 @@ const MASK = [SIDE, SIDE, 1];
 
 type MatrixRow = readonly [number, number, number];
 
-interface Added {
+type Added = {
   readonly mask: Size & {
     /** A byte a pixel, row by row: 255 where the face is visible, and 0 where it is hidden or absent. */
     readonly data: Uint8Array;
     /** The affine matrix that takes the mask's (x, y, 1) to pixels of the upright photo. */
     readonly toPhoto: readonly [MatrixRow, MatrixRow];
   };
-}
+};
 
 const occluder: AddOn<Added> = {
   name: "occlusion",

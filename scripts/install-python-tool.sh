@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs programs from PyPI that tests run, each into a virtual environment of its own.
-# Usage: scripts/install-python-tool.sh schemathesis mlserver perf_analyzer opencv tensorboard
+# Installs programs from PyPI that tests and benchmarks run, each into a virtual environment of its own.
+# Usage: scripts/install-python-tool.sh schemathesis mlserver perf_analyzer opencv tensorboard faces-peers
 set -euo pipefail
 
 home=${TENSORLANE_SERVICES_HOME:-$HOME/.cache/tensorlane/services}
@@ -15,6 +15,8 @@ for tool in "$@"; do
     opencv) requirements="opencv-python-headless==4.11.0.86 numpy==2.2.6" ;;
     # Only its protobuf definitions are read.
     tensorboard) requirements="--no-deps tensorboard==2.20.0 protobuf==6.33.0" ;;
+    faces-peers)
+      requirements="opencv-python-headless==4.11.0.86 numpy==2.2.6 pillow==11.3.0 tritonclient[grpc]==2.75.0 ray[serve]==2.61.0" ;;
     *) echo "There is no tool $tool." >&2 && exit 2 ;;
   esac
   [[ "$(cat "$home/$tool/.installed" 2>/dev/null)" == "$requirements" ]] && continue

@@ -1,4 +1,5 @@
 import { BARS_PER_UNIT, type Calibration } from "../../src/vision/calibration/calibrate.js";
+import { svg, text } from "../support/svg.js";
 
 const [WIDTH, HEIGHT, MARGIN, TOP, BASE] = [720, 300, 40, 70, 250];
 const KINDS = [
@@ -14,8 +15,6 @@ export function drawChart({ histogram, compared, suggested, default: standard }:
   const tallest = Math.max(
     ...KINDS.flatMap(({ kind }) => histogram.map((bar) => bar[kind] / compared[kind])),
   );
-  const text = (left: number, y: number, anchor: string, words: string, fill = "black"): string =>
-    `<text x="${left}" y="${y}" text-anchor="${anchor}" fill="${fill}">${words}</text>`;
 
   const bars = KINDS.flatMap(({ kind, colour }) =>
     histogram
@@ -45,16 +44,12 @@ export function drawChart({ histogram, compared, suggested, default: standard }:
       text(left + 5, top + 10, "start", `${name} ${outcome.threshold}`),
     ];
   });
-  return [
-    `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${HEIGHT}" font-family="sans-serif" font-size="13">`,
-    "<title>The similarities of pairs of faces</title>",
-    `<rect width="${WIDTH}" height="${HEIGHT}" fill="white"/>`,
+  return svg("The similarities of pairs of faces", WIDTH, HEIGHT, [
     ...bars,
     `<path d="M${MARGIN} ${BASE}H${WIDTH - MARGIN}" stroke="black"/>`,
     ...legend,
     ...ticks,
     ...marks,
     text(WIDTH / 2, BASE + 40, "middle", "cosine, by the stand-in recogniser and not SFace"),
-    "</svg>\n",
-  ].join("\n");
+  ]);
 }

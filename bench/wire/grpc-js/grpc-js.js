@@ -1,18 +1,8 @@
-import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import grpc from "@grpc/grpc-js";
-import { loadSync } from "@grpc/proto-loader";
 import { check, compete, floatsOf, inOrder, plainRequest, task } from "../contender.js";
+import { connect } from "./client.js";
 
-const proto = fileURLToPath(new URL("../../../proto/grpc_service.proto", import.meta.url));
-const { GRPCInferenceService } = grpc.loadPackageDefinition(loadSync(proto)).inference;
-const client = new GRPCInferenceService(task.address, grpc.credentials.createInsecure(), {
-  "grpc.max_receive_message_length": -1,
-  "grpc.enable_channelz": 0,
-  "grpc.enable_retries": 0,
-  "grpc.enable_http_proxy": 0,
-  "grpc-node.flow_control_window": 16 * 2 ** 20,
-});
+const client = connect(task.address);
 const read = (response) => check(floatsOf(response.rawOutputContents[0]));
 
 const modelInfer = promisify(client.modelInfer.bind(client));

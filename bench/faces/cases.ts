@@ -1,0 +1,76 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { opencv } from "../accuracy/contenders.js";
+import { checkFaces, LEAST } from "./agreement.js";
+import { CONTENDERS, type Name } from "./contenders.js";
+import { realModels, writeInstantModels } from "./models.js";
+import { type PhotoSize, photoSet } from "./photos.js";
+import { race } from "./race.js";
+import { type Outcome, reportAgreement, reportOutcome } from "./report.js";
+import { type Runner, startRunner } from "./runner.js";
+import { type Servers, startServers } from "./servers.js";
+
+export const KINDS = ["instant", "real"] as const;
+export type ModelKind = (typeof KINDS)[number];
+
+export interface Settings {
+  readonly kinds: readonly ModelKind[];
+  readonly names: readonly Name[];
+  readonly rounds: number;
+  readonly seconds: number;
+  readonly inFlight?: number;
+}
+
+/** Both are multiples of `seconds`. Real models get through far fewer photos in the same time. */
+const [WARM_UP, REAL_ROUND] = [3, 2];
+
+/** Checks the contenders' outputs on photos of one size, then races them. Prints as it goes. */
+export async function runCases(size: PhotoSize, settings: Settings): Promise<Outcome[]> {
+  const { kinds, names, rounds, seconds } = settings;
+  const folder = mkdtempSync(join(tmpdir(), "faces-"));
+  let servers: Servers | undefined;
+  let runners: Runner[] = [];
+  try {
+    const { photos, recorded } = await photoSet(size);
+    const paths = photos.map((_, at) => join(folder, `${at}.jpg`));
+    for (const [at, photo] of photos.entries()) writeFileSync(paths[at]!, photo);
+    const instantModels = await writeInstantModels(join(folder, "instant"), recorded);
+    servers = await startServers(join(folder, "served"));
+    const task = { triton: servers.triton, redis: servers.redis, photos: paths };
+    runners = names.map((name, database) => {
+      // Two workers on one database would take each other's jobs.
+      const redis = `${task.redis}/${database}`;
+      const inFlight = settings.inFlight ?? CONTENDERS[name].inFlight;
+      return startRunner(name, { ...task, redis, inFlight }, folder);
+    });
+
+    const reference = await opencv(paths);
+    const agreements = runners.map((runner) => checkFaces(runner, reference, LEAST[size]));
+    reportAgreement(size, names, await Promise.all(agreements));
+
+    // Instant models put many more photos through the compilers, so they warm up for real ones too.
+    await servers.serve(instantModels);
+    for (const runner of runners) await runner.run(WARM_UP * seconds);
+
+    const real = reference.map((faces) => faces.length);
+    const instant = real.map(() => real[photos.findIndex((photo) => photo.equals(recorded))]!);
+    const cases = {
+      instant: { models: instantModels, counts: instant, seconds },
+      real: { models: realModels, counts: real, seconds: REAL_ROUND * seconds },
+    };
+    const outcomes: Outcome[] = [];
+    for (const kind of kinds) {
+      await servers.serve(cases[kind].models);
+      await Promise.all(runners.map((runner) => runner.run(0)));
+      const outcome = { kind, size, rows: await race({ ...cases[kind], servers, runners, rounds }) };
+      reportOutcome(outcome);
+      outcomes.push(outcome);
+    }
+    return outcomes;
+  } finally {
+    await Promise.all(runners.map((runner) => runner.stop()));
+    await servers?.stop();
+    rmSync(folder, { recursive: true });
+  }
+}

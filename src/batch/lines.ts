@@ -35,12 +35,3 @@ export async function* linesOf(path: string): AsyncGenerator<TextLine, void> {
   }
   if (parts.length > 0) yield take(false);
 }
-
-/** `undefined` if the text is not JSON. */
-export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}

@@ -2,7 +2,7 @@ import type { NodeKind } from "../engine/profile/types.js";
 import type { SourceFrame } from "../pipeline/call-stack.js";
 import { INPUT } from "../pipeline/graph.js";
 import type { Manifest } from "../plan/manifest.js";
-import type { GraphOutline } from "../plan/outline.js";
+import type { BlockOutline } from "../plan/outline.js";
 import { enclosingPaths } from "./step-tree.js";
 
 /** A node of the run's plan, whether or not it ran. */
@@ -14,8 +14,6 @@ export interface ProfileNode {
   /** The calls that declared it, innermost first. */
   readonly declaredAt: readonly SourceFrame[];
 }
-
-type BlockOutline = GraphOutline["body"];
 
 /** Every node, those of called pipelines too, named as in events and profiles. */
 export function nodesOf({ graph, sources = {} }: Manifest): ProfileNode[] {

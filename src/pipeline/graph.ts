@@ -124,6 +124,15 @@ function allNodes(nodes: readonly Node[], enter = blocksOf): Node[] {
   });
 }
 
+/** Every node under a block, by its path in events: in a called pipeline, that starts with the call's. */
+export function nodesByPath({ nodes }: Block, prefix = ""): [string, Node][] {
+  return nodes.flatMap((node) => [
+    [prefix + node.path, node],
+    ...blocksOf(node).flatMap((block) => nodesByPath(block, prefix)),
+    ...(node.kind === "call" ? nodesByPath(node.graph.body, `${prefix}${node.path}/`) : []),
+  ]);
+}
+
 export function modelsOf(nodes: readonly Node[], enter = blocksOf): Model[] {
   return [...new Set(allNodes(nodes, enter).flatMap((node) => ("model" in node ? [node.model] : [])))];
 }

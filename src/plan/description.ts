@@ -1,6 +1,6 @@
 import { INPUT, type Node } from "../pipeline/graph.js";
 import type { Manifest } from "./manifest.js";
-import type { GraphOutline, NodeOutline } from "./outline.js";
+import type { BlockOutline, NodeOutline } from "./outline.js";
 import type { Stage } from "./stages.js";
 
 /** A plan as the HTTP API shows it. Unlike an outline, its form is no part of the fingerprint. */
@@ -26,8 +26,6 @@ export interface NodeDescription {
   /** The body of a map or call, or each branch. */
   readonly blocks?: readonly (readonly NodeDescription[])[];
 }
-
-type BlockOutline = GraphOutline["body"];
 
 export function describePlan(
   { pipeline, fingerprint, graph }: Manifest,

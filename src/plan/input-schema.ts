@@ -1,6 +1,5 @@
 import * as z from "zod";
 import { definitionError } from "../pipeline/checks.js";
-import { SCHEMA_KIND } from "../pipeline/schemas.js";
 
 export type JsonSchema = z.core.JSONSchema.BaseSchema;
 
@@ -22,13 +21,6 @@ export function inputJsonSchema(input: z.ZodType): JsonSchema {
       }
     },
   });
-}
-
-/** The names of the input's own fields that hold a file. */
-export function blobFields({ properties = {} }: JsonSchema): string[] {
-  const isBlob = (schema: JsonSchema | boolean): boolean =>
-    typeof schema === "object" && (schema[SCHEMA_KIND] === "blob" || (schema.anyOf ?? []).some(isBlob));
-  return Object.entries(properties).flatMap(([name, schema]) => (isBlob(schema) ? [name] : []));
 }
 
 type Definition = z.core.$ZodTypes["_zod"]["def"];

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { SourceFrame } from "../pipeline/call-stack.js";
-import { type Block, blocksOf, type Graph } from "../pipeline/graph.js";
+import { type Graph, nodesByPath } from "../pipeline/graph.js";
 import type { Retention } from "../pipeline/options.js";
 import { checkFormatVersion } from "../util/version.js";
 import { inputJsonSchema, type JsonSchema } from "./input-schema.js";
@@ -41,19 +41,11 @@ export function manifestOf(graph: Graph): Manifest {
       stages: { fused: cutIntoStages(graph, true), unfused: cutIntoStages(graph, false) },
       retention: graph.retention,
       hasEndHook: graph.onEnd !== undefined,
-      sources: Object.fromEntries(sourcesIn(graph.body, "")),
+      sources: Object.fromEntries(nodesByPath(graph.body).map(([path, node]) => [path, node.declaredAt])),
     };
     manifests.set(graph, manifest);
   }
   return manifest;
-}
-
-function sourcesIn({ nodes }: Block, prefix: string): [string, readonly SourceFrame[]][] {
-  return nodes.flatMap((node) => [
-    [prefix + node.path, node.declaredAt],
-    ...blocksOf(node).flatMap((block) => sourcesIn(block, prefix)),
-    ...(node.kind === "call" ? sourcesIn(node.graph.body, `${prefix}${node.path}/`) : []),
-  ]);
 }
 
 export function parseManifest(json: string): Manifest {

@@ -13,7 +13,7 @@ export interface GraphOutline {
   readonly body: BlockOutline;
 }
 
-interface BlockOutline {
+export interface BlockOutline {
   readonly nodes: readonly NodeOutline[];
   readonly returns: readonly Edge[];
 }

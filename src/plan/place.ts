@@ -1,10 +1,12 @@
 /** Reads a pipeline's JSON Schema, for what each part of an input may be. */
 import { SCHEMA_KIND } from "../pipeline/schemas.js";
+import { getOrMake } from "../util/objects.js";
 import { CONVERTED, type JsonSchema } from "./input-schema.js";
 
 type Part = JsonSchema | boolean | undefined;
 
 const binary = new WeakMap<JsonSchema, boolean>();
+const roots = new WeakMap<JsonSchema, Place>();
 
 /** The schemas, with unions and references undone, that a value in one place may fit. */
 export class Place {
@@ -12,8 +14,14 @@ export class Place {
   /** The pipeline changes the value, or one around it, before it checks it: so it may take more than is said. */
   readonly converted: boolean;
   readonly #root: JsonSchema;
+  #fileFields: readonly string[] | undefined;
 
-  constructor(root: JsonSchema, parts: readonly Part[] = [root], converted = false) {
+  /** The place of a whole value. It is kept with its schema, since every request asks for it. */
+  static of(schema: JsonSchema): Place {
+    return getOrMake(roots, schema, () => new Place(schema, [schema]));
+  }
+
+  constructor(root: JsonSchema, parts: readonly Part[], converted = false) {
     const seen = new Set<JsonSchema>();
     const undo = (part: Part): JsonSchema[] => {
       if (typeof part !== "object" || seen.has(part)) return [];
@@ -28,18 +36,18 @@ export class Place {
     this.converted = converted || [...seen].some((schema) => schema[CONVERTED] === true);
   }
 
-  takes(type: string): boolean {
-    return this.choices.some(
-      (schema) => schema[SCHEMA_KIND] === type || [schema.type].flat().includes(type as never),
+  /** Whether it takes any of `types`: those of JSON Schema, "blob" or "tensor". */
+  takes(...types: string[]): boolean {
+    return this.choices.some((schema) =>
+      [schema[SCHEMA_KIND], schema.type].flat().some((type) => types.includes(type as string)),
     );
   }
 
   /** False saves a walk over a long list of plain values. */
   holdsBinary(): boolean {
-    return this.choices.some((schema) => {
-      if (!binary.has(schema)) binary.set(schema, /"(blob|tensor|\$ref)"/.test(JSON.stringify(schema)));
-      return binary.get(schema);
-    });
+    return this.choices.some((schema) =>
+      getOrMake(binary, schema, () => /"(blob|tensor|\$ref)"/.test(JSON.stringify(schema))),
+    );
   }
 
   field(name: string): Place {
@@ -52,26 +60,37 @@ export class Place {
     return this.#inner(({ prefixItems, items }) => prefixItems?.[index] ?? (items as Part));
   }
 
-  /** Unlike `takes("string")`, it looks at the strings that an enum lists. */
+  /** Unlike `takes("string")`, it is false for an enum. */
+  takesAnyText(): boolean {
+    return this.choices.some((schema) => !listedIn(schema) && [schema.type].flat().includes("string"));
+  }
+
   takesText(text: string): boolean {
-    return this.choices.some((schema) => {
-      const listed = schema.enum ?? (schema.const === undefined ? undefined : [schema.const]);
-      return listed?.includes(text) ?? [schema.type].flat().includes("string");
-    });
+    return this.takesAnyText() || this.choices.some((schema) => listedIn(schema)?.includes(text));
   }
 
   fields(): string[] {
     return [...new Set(this.choices.flatMap(({ properties = {} }) => Object.keys(properties)))];
   }
 
-  /** The fields that take a file, or a list of them. */
+  /** The fields that take one file. */
   blobFields(): string[] {
-    return this.fields().filter(
+    return this.fields().filter((name) => this.field(name).takes("blob"));
+  }
+
+  /** The fields that take a file, or a list of them. */
+  fileFields(): readonly string[] {
+    return (this.#fileFields ??= this.fields().filter(
       (name) => this.field(name).takes("blob") || this.field(name).item(0).takes("blob"),
-    );
+    ));
   }
 
   #inner(pick: (schema: JsonSchema) => Part): Place {
     return new Place(this.#root, this.choices.map(pick), this.converted);
   }
+}
+
+/** The values that an enum or a literal allows. */
+export function listedIn(schema: JsonSchema): readonly unknown[] | undefined {
+  return schema.enum ?? (schema.const === undefined ? undefined : [schema.const]);
 }

@@ -1,5 +1,6 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { ModelStatisticsSchema } from "../gen/grpc_service_pb.js";
+import { getOrMake } from "../util/objects.js";
 
 /** Replies past this many are counted with the last, so that a long stream takes no more memory. */
 const REPLIES_TOLD_APART = 1000;
@@ -38,8 +39,7 @@ export class Statistics {
    */
   executed(rows: number, waits: readonly number[], duration: number, joining = 0, parting = 0): void {
     const spent = { computeInput: joining, computeInfer: duration, computeOutput: parting };
-    const batch = this.#batches.get(rows) ?? tallies(...COMPUTE);
-    this.#batches.set(rows, batch);
+    const batch = getOrMake(this.#batches, rows, () => tallies(...COMPUTE));
     this.#rows += rows;
     this.#executions++;
     for (const wait of waits) this.#requests.queue.add(wait);

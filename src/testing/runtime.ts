@@ -1,6 +1,6 @@
 import { closest } from "fastest-levenshtein";
 import { invalidConfig } from "../errors.js";
-import { type Block, blocksOf } from "../pipeline/graph.js";
+import { type Block, nodesByPath } from "../pipeline/graph.js";
 import { graphOf, type Pipeline } from "../pipeline/handle.js";
 import type { WorkOptions } from "../runtime/options.js";
 import { createRuntime, type Runtime } from "../runtime/runtime.js";
@@ -31,7 +31,7 @@ export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
   const { pipelines, models = [], steps = {}, faults = [], ...work } = given;
   if (!(pipelines?.length > 0))
     throw invalidConfig("Give createTestRuntime the pipelines under test, in pipelines.");
-  const paths = pipelines.flatMap((pipeline) => pathsIn(graphOf(pipeline).body, "", true));
+  const paths = pipelines.flatMap((pipeline) => stepsIn(graphOf(pipeline).body));
   const known = (step: string): string => {
     if (paths.includes(step)) return step;
     throw invalidConfig(
@@ -46,10 +46,8 @@ export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
 }
 
 /** A spread map is jobs, and only the nodes inside it run as steps. */
-function pathsIn({ nodes }: Block, prefix: string, cuts: boolean): string[] {
-  return nodes.flatMap((node) => [
-    ...(cuts && node.kind === "map" && node.spread ? [] : [prefix + node.path]),
-    ...blocksOf(node).flatMap((block) => pathsIn(block, prefix, false)),
-    ...(node.kind === "call" ? pathsIn(node.graph.body, `${prefix}${node.path}/`, false) : []),
-  ]);
+function stepsIn(body: Block): string[] {
+  return nodesByPath(body).flatMap(([path, node]) =>
+    node.kind === "map" && node.spread && body.nodes.includes(node) ? [] : [path],
+  );
 }

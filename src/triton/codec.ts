@@ -35,11 +35,7 @@ const TYPED_FIELDS = {
 /** Tensors in the raw form. `contents[i]` belongs to `headers[i]`, and shares its tensor's memory. */
 export function encodeTensors(tensors: Tensors): { headers: TensorHeader[]; contents: Uint8Array[] } {
   return {
-    headers: Object.entries(tensors).map(([name, { datatype, shape }]) => ({
-      name,
-      datatype,
-      shape: shape.map(BigInt),
-    })),
+    headers: headersOf(tensors),
     contents: Object.values(tensors).map(tensorToBytes),
   };
 }
@@ -80,6 +76,14 @@ export function decodeTensor(header: TensorHeader, bytes: Uint8Array = NO_BYTES)
 export function checkedDatatype({ name, datatype }: Omit<TensorHeader, "shape">): Datatype {
   if (isDatatype(datatype)) return datatype;
   throw contractMismatch(`Tensor "${name}" has the unknown datatype "${datatype}".`);
+}
+
+export function headersOf(specs: TensorSpecs): TensorHeader[] {
+  return Object.entries(specs).map(([name, { datatype, shape }]) => ({
+    name,
+    datatype,
+    shape: shape.map(BigInt),
+  }));
 }
 
 export function specsOf(headers: readonly TensorHeader[]): TensorSpecs {

@@ -11,6 +11,19 @@ export function mapValues<In, Out>(
   return Object.fromEntries(Object.entries(record).map(([key, value]) => [key, transform(value, key)]));
 }
 
+export function getOrMake<Key, Value>(
+  map: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
+  key: Key,
+  make: () => NoInfer<Value>,
+): Value {
+  let value = map.get(key);
+  if (value === undefined) {
+    value = make();
+    map.set(key, value);
+  }
+  return value;
+}
+
 /** Names a value's kind for an error message, without showing the value: "a Map", "undefined". */
 export function kindOf(value: unknown): string {
   if (value === null || value === undefined) return String(value);

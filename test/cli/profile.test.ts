@@ -38,7 +38,7 @@ it("run shows each input's path on stderr and writes one trace, whatever the con
   expect([ended.status, gone.runId]).toEqual([1, null]);
   for (const { source, runId } of [a, b])
     expect(ended.stderr).toContain(`${source}\nRun ${runId} of words: succeeded`);
-  expect(ended.stderr).toMatch(/^ {2}read +[\d.]+ ms +\d+% /m);
+  expect(ended.stderr).toMatch(/^ {2}read +[\d.]+ m?s +\d+% /m);
   expect(slicesIn(cwd, "trace.json", "run").map(({ args }) => args.runId)).toEqual([a.runId, b.runId]);
 });
 

@@ -3,8 +3,8 @@ import * as z from "zod";
 import { encodeInput } from "../../src/engine/input.js";
 import { blob, pipeline, tensor } from "../../src/index.js";
 import { graphOf } from "../../src/pipeline/handle.js";
-import { blobFields } from "../../src/plan/input-schema.js";
 import { manifestOf, parseManifest } from "../../src/plan/manifest.js";
+import { Place } from "../../src/plan/place.js";
 
 const published = (input) =>
   parseManifest(JSON.stringify(manifestOf(graphOf(pipeline("any", { input }, () => 0)))));
@@ -81,6 +81,10 @@ it("finds the fields that hold a file", () => {
     c: blob().nullable(),
     d: blob().describe("A photo"),
     e: z.string(),
+    f: blob().meta({ id: "Scan" }),
+    g: z.array(blob()),
   });
-  expect(blobFields(published(schema).input)).toEqual(["a", "b", "c", "d"]);
+  const root = Place.of(published(schema).input);
+  expect(root.blobFields()).toEqual(["a", "b", "c", "d", "f"]);
+  expect(root.fileFields()).toEqual(["a", "b", "c", "d", "f", "g"]);
 });

@@ -50,7 +50,7 @@ it("draws a failed run, with a spread map's jobs in one section", () => {
   ];
   expect(`\n${draw("failed", jobs, 100)}`).toMatchInlineSnapshot(`
     "
-    Run r of p: failed after 100.0 ms
+    Run r of p: failed after 100 ms
     Longest on the critical path: detect 45%, each/do\\n 40%, queue wait 10%
 
                                      TIME  SHARE            IN   OUT  BATCH  TRIES  SHAPES

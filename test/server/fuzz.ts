@@ -37,7 +37,7 @@ const CONFIG = `name: "m" # note
 max_batch_size: 4 input [{ name: 'x' data_type: TYPE_FP32 dims: [-1, 2] }]
 parameters { key: "k" value < string_value: "v\\n" > } dynamic_batching { preferred_batch_size: 2 }`;
 const config = parseConfigText(CONFIG, "config");
-const root = new Place(
+const root = Place.of(
   inputJsonSchema(
     z
       .object({ file: blob(), count: z.int(), tags: z.array(z.string()), x: tensor("INT64", [-1, 2]) })

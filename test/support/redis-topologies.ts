@@ -6,7 +6,7 @@ const SLOTS = 16_384;
 const NO_SYNC_DELAY = ["--repl-diskless-sync-delay", "0"];
 
 /** Waits until `read` gives text that matches. */
-export function untilMatch(read: () => Promise<unknown>, pattern: RegExp) {
+function untilMatch(read: () => Promise<unknown>, pattern: RegExp) {
   return vi.waitUntil(async () => pattern.test(String(await read())), { timeout: 40_000, interval: 50 });
 }
 

@@ -1,6 +1,7 @@
 import { isLeaf } from "../../engine/attempts.js";
 import { PROFILED_ITEMS } from "../../engine/claimed-task.js";
 import type { JobProfile, StepProfile } from "../../engine/profile/types.js";
+import { getOrMake } from "../../util/objects.js";
 import { ownTimes } from "./own-time.js";
 import type { LaneUsage, StepUsage } from "./types.js";
 
@@ -106,7 +107,7 @@ export class Totals {
   }
 
   #addJob(job: JobProfile, laterTrips: number): void {
-    const sums = entry(this.#lanes, job.lane, () => new LaneSums());
+    const sums = getOrMake(this.#lanes, job.lane, () => new LaneSums());
     sums.workers.add(job.worker);
     sums.jobs++;
     sums.queue += job.startedAt - job.readyAt;
@@ -122,7 +123,7 @@ export class Totals {
 
   #addSteps(job: JobProfile): void {
     for (const [step, own] of ownTimes(job)) {
-      const sums = entry(this.#steps, step, () => new StepSums(job.lane));
+      const sums = getOrMake(this.#steps, step, () => new StepSums(job.lane));
       const listed = job.steps.filter((each) => each.step === step && isLeaf(each));
       const rest = job.unlisted.find((each) => each.step === step) ?? { count: 0, durationMs: 0 };
       sums.own += own;
@@ -147,7 +148,7 @@ export class Totals {
     // A call with no rows is answered without the server.
     if (rows === 0 && model.batchSize === undefined) return;
     const part = batchSize === 1 ? 1 : rows / batchSize;
-    const sums = entry(this.models, name, () => new RequestSums());
+    const sums = getOrMake(this.models, name, () => new RequestSums());
     sums.versions.add(version);
     sums.streams ||= kind === "stream";
     sums.listed += part;
@@ -157,9 +158,4 @@ export class Totals {
     sums.duration += Math.min(1, part) * (durationMs - waitMs);
     sums.rows += part * batchSize;
   }
-}
-
-function entry<Sums>(map: Map<string, Sums>, key: string, make: () => Sums): Sums {
-  if (!map.has(key)) map.set(key, make());
-  return map.get(key) as Sums;
 }

@@ -4,7 +4,8 @@ import { basename, dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { invalidConfig, messageOf, TensorlaneError } from "../../errors.js";
 import { syncFolder } from "../../host/sync-folder.js";
-import { linesOf, parseJson, type TextLine } from "../lines.js";
+import { jsonIn } from "../../util/json.js";
+import { linesOf, type TextLine } from "../lines.js";
 import { type Line, MAX_GROUP } from "../recorder.js";
 import { couldBeginLine, formatLine, parseLine, type StoredLine } from "./format.js";
 import { inUse, lockFile } from "./lock.js";
@@ -92,9 +93,7 @@ export class ResultFile {
     if (dropped > 0) await this.#dropFailures();
     const handle = (this.#handle = await open(this.path, "a"));
     if (dropped === 0 && unended !== undefined) {
-      await (parseJson(unended.text) === undefined
-        ? handle.truncate(unended.offset)
-        : handle.appendFile("\n"));
+      await (jsonIn(unended.text) === undefined ? handle.truncate(unended.offset) : handle.appendFile("\n"));
     }
     await handle.sync();
     await syncFolder(dirname(this.path));
@@ -130,7 +129,7 @@ export class ResultFile {
 
   /** `undefined` for a line that is empty, or was torn by a crash. */
   #parse({ text, number, ended }: TextLine): StoredLine | undefined {
-    const json = parseJson(text);
+    const json = jsonIn(text);
     const line = parseLine(json);
     const torn = !ended && json === undefined && (couldBeginLine(text) || (number > 1 && /^\0+$/.test(text)));
     if (line !== undefined || torn || text.trim() === "") return line;

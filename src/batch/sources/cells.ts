@@ -1,7 +1,6 @@
 /** Converts a cell's text to what its field's JSON Schema asks for. */
-import { SCHEMA_KIND } from "../../pipeline/schemas.js";
-import type { JsonSchema } from "../../plan/input-schema.js";
-import { parseJson } from "../lines.js";
+import { listedIn, type Place } from "../../plan/place.js";
+import { jsonIn } from "../../util/json.js";
 
 /** The decimal mark that a file probably uses. */
 export type DecimalMark = "." | ",";
@@ -11,34 +10,24 @@ const FALSE = /^(false|no|n|0)$/i;
 const PLAIN_NUMBER = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
 const GROUPED_NUMBER = /^([+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?$/;
 
-export function accepts(forms: readonly JsonSchema[], ...types: string[]): boolean {
-  return forms.some((form) => [form.type].flat().some((type) => type !== undefined && types.includes(type)));
-}
-
-export function parseCell(text: string, forms: readonly JsonSchema[], mark: DecimalMark): unknown {
-  const choices = forms.flatMap((form) => form.enum ?? (form.const === undefined ? [] : [form.const]));
+export function parseCell(text: string, place: Place, mark: DecimalMark): unknown {
+  const choices = place.choices.flatMap((schema) => listedIn(schema) ?? []);
   const alike = choices.filter((choice) => String(choice).toLowerCase() === text.toLowerCase());
   if (alike.length === 1) return alike[0];
-  if (
-    accepts(
-      forms.filter((form) => !form.enum && form.const === undefined),
-      "string",
-    )
-  )
-    return text;
+  if (place.takesAnyText()) return text;
 
   const wanted: string[] = [];
-  if (accepts(forms, "number", "integer")) {
+  if (place.takes("number", "integer")) {
     const number = parseNumber(text.trim(), mark);
     if (number !== undefined) return number;
     wanted.push("a number");
   }
-  if (accepts(forms, "boolean")) {
+  if (place.takes("boolean")) {
     if (TRUE.test(text) || FALSE.test(text)) return TRUE.test(text);
     wanted.push("true or false");
   }
-  if (accepts(forms, "array", "object") || forms.some((form) => form[SCHEMA_KIND] === "tensor")) {
-    const json = parseJson(text);
+  if (place.takes("array", "object", "tensor")) {
+    const json = jsonIn(text);
     if (json !== undefined) return json;
     wanted.push("JSON");
   }

@@ -1,14 +1,15 @@
 import { invalidConfig } from "../../errors.js";
+import { jsonIn } from "../../util/json.js";
 import { isPlainObject, quoteAll } from "../../util/objects.js";
 import type { Entry } from "../entry.js";
-import { linesOf, parseJson } from "../lines.js";
+import { linesOf } from "../lines.js";
 import type { Rows } from "./rows.js";
 
 export async function* jsonLinesEntries(rows: Rows): AsyncGenerator<Entry, void> {
   let first = true;
   for await (const { text, number } of linesOf(rows.path)) {
     if (text.trim() === "") continue;
-    const row = parseJson(text);
+    const row = jsonIn(text);
     if (isPlainObject(row)) yield entryOf(rows, number, row);
     else if (!first || /^\s*\{.*\}\s*$/.test(text))
       yield rows.bad(number, text.trim(), "is not a JSON object.");

@@ -5,8 +5,8 @@ import picomatch from "picomatch";
 import type { Retry } from "../../backends/s3/bucket.js";
 import { encodeInput } from "../../engine/input.js";
 import { invalidConfig, messageOf, TensorlaneError } from "../../errors.js";
-import { blobFields } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
+import { Place } from "../../plan/place.js";
 import { CLUTTER } from "../../util/clutter.js";
 import { quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
@@ -83,7 +83,9 @@ async function* objectEntries(
 
 /** The blob field that each file fills. A fault in the other fields would fail every item, so it is refused now. */
 async function fieldForFiles(manifest: Manifest, given: object): Promise<string> {
-  const open = blobFields(manifest.input).filter((field) => !Object.hasOwn(given, field));
+  const open = Place.of(manifest.input)
+    .blobFields()
+    .filter((field) => !Object.hasOwn(given, field));
   const [field] = open;
   if (field === undefined || open.length > 1) {
     const has =

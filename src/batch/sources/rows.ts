@@ -1,24 +1,24 @@
 import { existsSync } from "node:fs";
 import { dirname, isAbsolute, join, normalize } from "node:path";
 import { messageOf, TensorlaneError, toTensorlaneError } from "../../errors.js";
-import { blobFields, type JsonSchema } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { Place } from "../../plan/place.js";
 import { BlobValue } from "../../value/blob.js";
 import { badEntry, type Entry } from "../entry.js";
-import { accepts, type DecimalMark, parseCell } from "./cells.js";
+import { type DecimalMark, parseCell } from "./cells.js";
 import { readBlob } from "./read-blob.js";
 
 const MAX_NOTICES = 20;
 const URL_START = /^[a-z][a-z\d+.-]+:\/\//i;
 const BEYOND_LONGEST_SOURCE = /^(.{1000}).+/su;
+const UNDECLARED = new Place({}, []);
 
 /** Turns the rows of a manifest, of any format, into a pipeline's inputs. */
 export class Rows {
   readonly path: string;
   readonly pipeline: string;
-  /** The forms that each of the input's fields takes. */
-  readonly fields: ReadonlyMap<string, readonly JsonSchema[]>;
+  /** What each of the input's fields takes. */
+  readonly fields: ReadonlyMap<string, Place>;
   /** The fields that no input can do without, and that the shared input does not give. */
   readonly needed: readonly string[];
   readonly #blobs: readonly string[];
@@ -34,11 +34,10 @@ export class Rows {
   ) {
     this.path = path;
     this.pipeline = pipeline;
-    this.fields = new Map(
-      Object.keys(input.properties ?? {}).map((field) => [field, new Place(input).field(field).choices]),
-    );
+    const root = Place.of(input);
+    this.fields = new Map(Object.keys(input.properties ?? {}).map((field) => [field, root.field(field)]));
     this.needed = (input.required ?? []).filter((field) => !Object.hasOwn(given, field));
-    this.#blobs = blobFields(input);
+    this.#blobs = root.blobFields();
     this.#given = given;
     this.#onWarning = onWarning;
   }
@@ -125,17 +124,17 @@ export class Rows {
   }
 
   async #valueOf(field: string, cell: unknown, mark: DecimalMark): Promise<unknown> {
-    const forms = this.fields.get(field) ?? [];
-    if (cell === null) return accepts(forms, "null") || this.needed.includes(field) ? null : undefined;
-    if (cell === undefined || (cell === "" && !accepts(forms, "string") && forms.length > 0)) {
+    const place = this.fields.get(field) ?? UNDECLARED;
+    if (cell === null) return place.takes("null") || this.needed.includes(field) ? null : undefined;
+    if (cell === undefined || (cell === "" && !place.takes("string") && place.choices.length > 0)) {
       if (!this.needed.includes(field)) return undefined;
-      if (accepts(forms, "null")) return null;
-      if (accepts(forms, "string")) return "";
+      if (place.takes("null")) return null;
+      if (place.takes("string")) return "";
       throw new Error("it is empty, and the pipeline needs it.");
     }
     if (typeof cell !== "string") return cell;
     if (cell.includes("\ufffd")) throw new Error("it is not UTF-8. Save the manifest as UTF-8.");
-    return this.#blobs.includes(field) ? this.#blobAt(cell) : parseCell(cell, forms, mark);
+    return this.#blobs.includes(field) ? this.#blobAt(cell) : parseCell(cell, place, mark);
   }
 
   async #blobAt(cell: string): Promise<BlobValue> {

@@ -2,7 +2,7 @@
 import prettyBytes from "pretty-bytes";
 import type { JobProfile, StepProfile, TensorProfile } from "../../engine/profile/types.js";
 import type { PathSegment } from "../../observe/critical-path.js";
-import { indexLabel, jobLabel } from "../../observe/labels.js";
+import { duration, indexLabel, jobLabel } from "../../observe/labels.js";
 import type { RunProfile } from "../../observe/run-profile.js";
 import { totalOf } from "../../observe/step-chain.js";
 import { drawColumns } from "./columns.js";
@@ -41,7 +41,7 @@ function whyEmpty({ status, endedAt }: RunProfile): string {
 }
 
 function title({ pipeline, runId, status, createdAt, endedAt }: RunProfile): string {
-  const after = endedAt === undefined ? "" : ` after ${duration(Math.max(0, endedAt - createdAt))}`;
+  const after = endedAt === undefined ? "" : ` after ${duration(endedAt - createdAt)}`;
   return `Run ${runId} of ${pipeline}: ${status}${after}`;
 }
 
@@ -91,7 +91,7 @@ function rowOf(same: readonly [Part, ...Part[]], whole: number): string[] {
   const time = totalOf(same);
   return [
     `  ${name}${which}${error ? ` ✗ ${error}` : ""}`,
-    duration(time),
+    duration(time, { inColumn: true }),
     percent(time, whole),
     bar(time / whole || 0),
     bytes("bytesIn"),
@@ -128,10 +128,6 @@ function bar(share: number): string {
 
 function percent(time: number, whole: number): string {
   return `${Math.round((100 * time) / whole) || 0}%`;
-}
-
-function duration(milliseconds: number): string {
-  return milliseconds < 10_000 ? `${milliseconds.toFixed(1)} ms` : `${(milliseconds / 1000).toFixed(1)} s`;
 }
 
 function alignNumbers(rows: readonly string[][]): string[][] {

@@ -2,8 +2,8 @@
 import { readBlob } from "../../batch/sources/read-blob.js";
 import { encodeInput } from "../../engine/input.js";
 import { messageOf } from "../../errors.js";
-import { blobFields } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
+import { Place } from "../../plan/place.js";
 import { isPlainObject, kindOf, quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
 import { wrongCall } from "../exit-status.js";
@@ -28,7 +28,7 @@ function sharedPart(
   flags: InputFlags,
 ): { given: unknown; named: Map<string, string>; open: string[] } {
   const given = parseJson(flags.input ?? "{}");
-  const fields = blobFields(schema);
+  const fields = Place.of(schema).blobFields();
   const named = namedFiles(pipeline, fields, flags.file ?? []);
   if (!isPlainObject(given) && fields.length > 0) {
     throw wrongCall(`--input must be a JSON object for "${pipeline}", but is ${kindOf(given)}.`);

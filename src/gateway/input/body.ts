@@ -20,10 +20,10 @@ export interface Submission {
 }
 
 export function readInput(submission: Submission, root: Place): unknown {
-  if (submission.input === undefined) return readBody(submission, root, root.blobFields());
+  if (submission.input === undefined) return readBody(submission, root, root.fileFields());
   const added = parseJson(submission.input, 'The parameter "input"');
   if (!isPlainObject(added)) throw invalidInput('The parameter "input" must be a JSON object.');
-  const open = root.blobFields().filter((name) => !Object.hasOwn(added, name));
+  const open = root.fileFields().filter((name) => !Object.hasOwn(added, name));
   const given = readBody(submission, root, open);
   if (!isPlainObject(given)) throw invalidInput('With the parameter "input", the body must be an object.');
   const twice = Object.keys(added).filter((name) => Object.hasOwn(given, name));
@@ -35,16 +35,16 @@ export function readInput(submission: Submission, root: Place): unknown {
 function readBody(
   { body, contentType, input, field }: Submission,
   root: Place,
-  blobFields: string[],
+  fileFields: readonly string[],
 ): unknown {
   const asFile = (name: string): unknown => {
     const file = new BlobValue(body);
     return { [name]: root.field(name).takes("blob") ? file : [file] };
   };
   if (field !== undefined) {
-    if (blobFields.includes(field)) return asFile(field);
+    if (fileFields.includes(field)) return asFile(field);
     throw invalidInput(
-      `"${field}" is not a blob field that is still to fill. Those are: ${quoteAll(blobFields) || "none"}.`,
+      `"${field}" is not a blob field that is still to fill. Those are: ${quoteAll(fileFields) || "none"}.`,
     );
   }
   if (body.length === 0) return {};
@@ -58,16 +58,16 @@ function readBody(
   const saysJson = /^[^;]*[/+]json\s*(;|$)/i.test(contentType);
   // What curl, fetch and Python's requests say of any text, unless they are told otherwise.
   const saysNothing = /^\s*(application\/x-www-form-urlencoded|text\/plain|$)/i.test(contentType);
-  const only = blobFields.length === 1 ? blobFields[0] : undefined;
+  const only = fileFields.length === 1 ? fileFields[0] : undefined;
   if (only !== undefined && !saysJson && !saysNothing) return asFile(only);
   const text = asText(body);
   if (text === undefined) {
     if (saysJson && body[0] === OPENING_BRACE) throw invalidInput("JSON must be UTF-8. Save it as that.");
     if (only !== undefined) return asFile(only);
     throw invalidInput(
-      blobFields.length === 0
+      fileFields.length === 0
         ? "The pipeline takes no file, so the body must be JSON in UTF-8."
-        : `The pipeline takes the files ${quoteAll(blobFields)}. Send a multipart form, or name one with ?field=`,
+        : `The pipeline takes the files ${quoteAll(fileFields)}. Send a multipart form, or name one with ?field=`,
     );
   }
   if (saysJson) return parseJson(text, "The body");

@@ -2,7 +2,7 @@
 import { MultipartParseError, type MultipartPart, parseMultipart } from "@remix-run/multipart-parser";
 import { invalidInput } from "../../errors.js";
 import type { Place } from "../../plan/place.js";
-import { quoteAll } from "../../util/objects.js";
+import { getOrMake, quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
 import { asJson, asText, parseJson } from "./json.js";
 
@@ -48,10 +48,10 @@ function inputOf(fields: readonly Field[], root: Place): Record<string, unknown>
     const name = field.name?.replace(/\[\]$/, "");
     if (!name) throw invalidInput("A part of the form has no name.");
     if (field.filename !== undefined && root.fields().length > 0 && root.field(name).choices.length === 0) {
-      const fix = `The fields that take one are: ${quoteAll(root.blobFields()) || "none"}.`;
+      const fix = `The fields that take one are: ${quoteAll(root.fileFields()) || "none"}.`;
       throw invalidInput(`The form has a file named "${name}", which is no field of the input. ${fix}`);
     }
-    byName.set(name, [...(byName.get(name) ?? []), field]);
+    getOrMake(byName, name, () => []).push(field);
   }
   return Object.fromEntries(
     Array.from(byName, ([name, same]) => [name, fieldValue(name, same, root.field(name))]),

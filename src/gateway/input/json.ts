@@ -1,4 +1,5 @@
 import { invalidInput, messageOf } from "../../errors.js";
+import { jsonIn } from "../../util/json.js";
 import { checkJsonSize } from "../../util/json-size.js";
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });
@@ -25,9 +26,5 @@ export function parseJson(text: string, what: string): unknown {
 /** `undefined` for text that is not JSON. */
 export function asJson(text: string, what: string): unknown {
   if (/^\s*[[{]/.test(text)) checkJsonSize(text, what);
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  return jsonIn(text);
 }

@@ -66,7 +66,7 @@ async function submit(
   try {
     const options = { ...submitOptions(request.parameters), trace: request.trace, allowUrls };
     const given = inputs.read(request.inputs);
-    const input = parseBinaryParts(given, new Place(manifest.input), manifest.pipeline, allowUrls);
+    const input = parseBinaryParts(given, Place.of(manifest.input), manifest.pipeline, allowUrls);
     return await client.start(() => manifest, input, options);
   } catch (thrown) {
     throw refusal(publicError(thrown, onError));

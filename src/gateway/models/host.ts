@@ -57,7 +57,7 @@ export function pipelineModels(service: Service): ModelHost {
 
 function modelOf(service: Service, name: string, manifest: Manifest, statistics: Statistics): HostedModel {
   const streams = name !== manifest.pipeline;
-  const inputs = modelInputs(new Place(manifest.input));
+  const inputs = modelInputs(Place.of(manifest.input));
   const config = create(ModelConfigSchema, {
     name,
     platform: "tensorlane",

@@ -18,7 +18,7 @@ const NOTICES: readonly RunEvent["type"][] = ["step.retried", "stage.retried", "
 type Path = readonly string[];
 
 export function outputSpecs(schema: JsonSchema | undefined, streams: boolean): TensorSpecs {
-  const declared = schema === undefined ? [] : declaredTensors(new Place(schema), [], []);
+  const declared = schema === undefined ? [] : declaredTensors(Place.of(schema), [], []);
   return { output: JSON_TEXT, ...(streams && { event: JSON_TEXT }), ...Object.fromEntries(declared) };
 }
 

@@ -45,7 +45,7 @@ function submission({ pipeline, input }: Manifest): object {
   const content = {
     ...json(ref(`${pipeline}.input`)),
     ...(form && { "multipart/form-data": { schema: form } }),
-    ...(new Place(input).blobFields().length === 1 && { "application/octet-stream": { schema: FILE } }),
+    ...(Place.of(input).fileFields().length === 1 && { "application/octet-stream": { schema: FILE } }),
   };
   const ended = object(
     { id: RUN_ID, status: ref("Status") },

@@ -19,9 +19,9 @@ export function asComponent({ $schema: _, ...schema }: JsonSchema, name: string)
 
 /** `undefined` for an input that is not an object with files. */
 export function formSchema(input: JsonSchema, name: string): JsonSchema | undefined {
-  const root = new Place(input);
+  const root = Place.of(input);
   const files = root
-    .blobFields()
+    .fileFields()
     .map((field) => [field, root.field(field).takes("blob") ? FILE : listOf(FILE)]);
   const { properties, required } = asComponent(input, name);
   if (properties === undefined || files.length === 0) return undefined;

@@ -22,7 +22,7 @@ export async function submit(c: Context, service: Service): Promise<Response> {
   const options = submitOptions(c, query, settings);
   const after = readHeader(c, "Last-Event-ID", seq) ?? 0;
   const manifest = await service.manifest(c.req.param("name") as string);
-  const root = new Place(manifest.input);
+  const root = Place.of(manifest.input);
   const body = await readBytes(c, settings.maxBodyBytes);
   const given = readInput({ ...query, body, contentType: c.req.header("content-type") ?? "" }, root);
   const input = parseBinaryParts(given, root, manifest.pipeline, settings.allowUrls);

@@ -1,5 +1,6 @@
 import type { JobProfile, StepProfile, TensorProfile } from "../../engine/profile/types.js";
 import { formatShape } from "../../tensor/shape.js";
+import { getOrMake } from "../../util/objects.js";
 import { jobLabel } from "../labels.js";
 import type { RunProfile } from "../run-profile.js";
 import { endOf, nestSteps, type StepTree } from "../step-tree.js";
@@ -27,8 +28,7 @@ export function toChromeTrace(profiles: RunProfile | readonly RunProfile[]): str
       const args = { runId, lane: job.lane, critical: critical.has(job) };
       const [start, end] = [clock(job.readyAt), clock(job.startedAt)];
       waits.push({ name: `queue wait: ${jobLabel(job)}`, category: "queue", start, end, args });
-      const slices = workers.get(job.worker) ?? [];
-      workers.set(job.worker, slices);
+      const slices = getOrMake(workers, job.worker, () => []);
       const addStep = ({ step, inside }: StepTree, parent: Slice): void => {
         const slice = stepSlice(step, parent, critical.has(step), clock);
         slices.push(slice);

@@ -9,6 +9,7 @@ import {
   ExecTimeSchema,
   TupleSchema,
 } from "../../gen/tfprof_pb.js";
+import { getOrMake } from "../../util/objects.js";
 import { endOf } from "../step-tree.js";
 
 export interface Activity {
@@ -20,11 +21,8 @@ export interface Activity {
 
 export function activityByStep(jobs: readonly JobProfile[]): Map<string, Activity> {
   const activities = new Map<string, Activity>();
-  const of = (step: string): Activity => {
-    const activity = activities.get(step) ?? { executions: [], unlisted: [], spread: [] };
-    activities.set(step, activity);
-    return activity;
-  };
+  const of = (step: string): Activity =>
+    getOrMake(activities, step, () => ({ executions: [], unlisted: [], spread: [] }));
   const spreadStages = new Set(jobs.filter(({ part }) => part !== undefined).map(({ stage }) => stage));
   for (const job of jobs) {
     for (const step of job.steps) of(step.step).executions.push({ ...step, worker: job.worker });

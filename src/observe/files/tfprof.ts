@@ -8,6 +8,7 @@ import {
   type TupleSchema,
 } from "../../gen/tfprof_pb.js";
 import { INPUT } from "../../pipeline/graph.js";
+import { getOrMake } from "../../util/objects.js";
 import type { ProfileNode } from "../profile-nodes.js";
 import type { RunProfile } from "../run-profile.js";
 import { totalOf } from "../step-chain.js";
@@ -135,8 +136,7 @@ class Numbering {
   readonly #numbers = new Map<string, bigint>();
 
   of(text: string): bigint {
-    if (!this.#numbers.has(text)) this.#numbers.set(text, BigInt(this.#numbers.size));
-    return this.#numbers.get(text) as bigint;
+    return getOrMake(this.#numbers, text, () => BigInt(this.#numbers.size));
   }
 
   byNumber(): Record<string, string> {

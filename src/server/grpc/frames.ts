@@ -9,6 +9,7 @@ import { messageOf } from "../../errors.js";
 import { ChunkQueue } from "../../triton/grpc/chunk-queue.js";
 import { expand, isCompression } from "../../triton/grpc/compression.js";
 import { PREFIX_BYTES } from "../../triton/grpc/framing.js";
+import { asBuffer } from "../../util/buffer.js";
 
 /** Each field becomes an object of a hundred bytes or more, though it may have taken two. */
 const MAX_FIELDS = 1_000_000;
@@ -30,7 +31,7 @@ export async function* checkedFrames(
   const queue = new ChunkQueue();
   let prefix: Prefix | undefined;
   for await (const chunk of body) {
-    queue.push(Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length));
+    queue.push(asBuffer(chunk));
     while ((prefix ??= readPrefix(queue, framing.maxBytes)) && queue.length >= prefix.size) {
       const sent = queue.take(prefix.size);
       const message = prefix.compressed ? await inflate(sent, framing) : sent;

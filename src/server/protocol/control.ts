@@ -4,8 +4,7 @@ import { Code } from "@connectrpc/connect";
 import { invalidInput, messageOf } from "../../errors.js";
 import type { GRPCInferenceService, RepositoryModelLoadRequest } from "../../gen/grpc_service_pb.js";
 import { ModelConfigSchema } from "../../gen/model_config_pb.js";
-import type { TensorSpecs } from "../../pipeline/model.js";
-import type { TensorHeader } from "../../triton/codec.js";
+import { headersOf } from "../../triton/codec.js";
 import { toServedModel } from "../../triton/model-config.js";
 import type { ControlRpcs } from "../../triton/wire.js";
 import { PACKAGE_VERSION } from "../../util/version.js";
@@ -56,8 +55,8 @@ export function controlOf(host: ModelHost): Control {
         name,
         versions,
         platform: config.platform,
-        inputs: toHeaders(inputs),
-        outputs: toHeaders(outputs),
+        inputs: headersOf(inputs),
+        outputs: headersOf(outputs),
       };
     },
     modelConfig: async (model) => ({ config: (await findModel(host, model)).config }),
@@ -125,12 +124,4 @@ function overrideOf({ parameters }: RepositoryModelLoadRequest): LoadOverride {
     }
   }
   return { config, files: Object.fromEntries(files) };
-}
-
-function toHeaders(specs: TensorSpecs): TensorHeader[] {
-  return Object.entries(specs).map(([name, { datatype, shape }]) => ({
-    name,
-    datatype,
-    shape: shape.map(BigInt),
-  }));
 }

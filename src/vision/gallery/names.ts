@@ -51,3 +51,10 @@ function checked(what: string, schema: z.ZodType<string>, value: unknown): strin
   if (error) throw invalidInput(`${what} ${error.issues[0]?.message}.`);
   return data;
 }
+
+/** UTF-8 sorts that way. JavaScript's own order, of UTF-16 units, does not. */
+export function inCodePointOrder(texts: Iterable<string>): string[] {
+  return Array.from(texts, (text) => ({ text, bytes: Buffer.from(text) }))
+    .sort((a, b) => a.bytes.compare(b.bytes))
+    .map(({ text }) => text);
+}

@@ -5,7 +5,7 @@ import { examinePeople } from "./examine.js";
 import { listPeople, type Warn } from "./folder.js";
 import { type Gallery, type InNamespace, type KnownFace, nearest, type Roster } from "./gallery.js";
 import { cannotChange, type FolderLocation } from "./location.js";
-import { DEFAULT_NAMESPACE, namespaceOf } from "./names.js";
+import { DEFAULT_NAMESPACE, inCodePointOrder, namespaceOf } from "./names.js";
 
 export interface FolderOptions extends EmbedPhotoOptions {
   readonly threshold: number;
@@ -44,8 +44,7 @@ function rosterOf(folder: FolderLocation | undefined, names: readonly string[]):
   return {
     async *list(where) {
       checkNamespace(folder, where);
-      const people = Array.from(counts, ([name, faces]) => ({ name, faces }));
-      yield* people.sort((a, b) => Buffer.compare(Buffer.from(a.name), Buffer.from(b.name)));
+      for (const name of inCodePointOrder(counts.keys())) yield { name, faces: counts.get(name) as number };
     },
     namespaces: async () => (folder ? [DEFAULT_NAMESPACE] : []),
     remove: () => Promise.reject(cannotChange(folder)),

@@ -1,6 +1,8 @@
 import { contractMismatch, invalidConfig, invalidInput, TensorlaneError } from "../../../errors.js";
+import { getOrMake } from "../../../util/objects.js";
 import { dot } from "../../embedding.js";
 import type { Match } from "../gallery.js";
+import { inCodePointOrder } from "../names.js";
 import type { ModelMark, Person, StoredFace } from "../store.js";
 import type { Entry } from "./format.js";
 import { Matrix, strideOf } from "./matrix.js";
@@ -36,7 +38,7 @@ export class Contents {
   }
 
   #put(namespace: string, { name, id, embedding }: StoredFace): void {
-    const { matrix, labels, rows } = ensured(this.#namespaces, namespace, () => ({
+    const { matrix, labels, rows } = getOrMake(this.#namespaces, namespace, () => ({
       matrix: new Matrix(embedding.length),
       labels: [],
       rows: new Map(),
@@ -44,7 +46,7 @@ export class Contents {
     const known = rows.get(name)?.get(id);
     matrix.set(known ?? labels.length, embedding);
     if (known === undefined) {
-      ensured(rows, name, () => new Map()).set(id, labels.length);
+      getOrMake(rows, name, () => new Map()).set(id, labels.length);
       labels.push({ name, id });
       this.#faces++;
     } else {
@@ -116,20 +118,4 @@ export class Contents {
       }
     }
   }
-}
-
-function ensured<Value>(map: Map<string, Value>, key: string, make: () => NoInfer<Value>): Value {
-  let value = map.get(key);
-  if (value === undefined) {
-    value = make();
-    map.set(key, value);
-  }
-  return value;
-}
-
-/** UTF-8 sorts that way. JavaScript's own order, of UTF-16 units, does not. */
-function inCodePointOrder(texts: Iterable<string>): string[] {
-  return Array.from(texts, (text) => ({ text, bytes: Buffer.from(text) }))
-    .sort((a, b) => a.bytes.compare(b.bytes))
-    .map(({ text }) => text);
 }

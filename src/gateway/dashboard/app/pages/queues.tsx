@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
+import { duration } from "../../../../observe/labels.js";
 import { type QueueInfo, useApi } from "../api.js";
-import { duration } from "../format.js";
 import { href } from "../route.js";
 import { Facts, Page, Table } from "../ui/page.js";
 import { Loaded } from "../ui/states.js";

@@ -1,7 +1,8 @@
 import type { JSX } from "preact";
+import { duration } from "../../../../observe/labels.js";
 import type { RunInfo } from "../../../../runtime/run-info.js";
 import { type Api, type RunList, useApi } from "../api.js";
-import { clipped, duration, moment, shortId } from "../format.js";
+import { clipped, moment, shortId } from "../format.js";
 import { href } from "../route.js";
 import { Labels } from "../ui/labels.js";
 import { Page, Table } from "../ui/page.js";

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
+import { duration } from "../../../../observe/labels.js";
 import type { RunProfile } from "../../../../observe/run-profile.js";
-import { duration } from "../format.js";
 
 const PARTS_NAMED = 5;
 

@@ -1,7 +1,8 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import type { RunEvent } from "../../../../engine/events.js";
-import { clipped, counted, duration } from "../format.js";
+import { duration } from "../../../../observe/labels.js";
+import { clipped, counted } from "../format.js";
 import { Card, Table } from "../ui/page.js";
 import { Empty, Loading, Problem } from "../ui/states.js";
 import { RECENT_EVENTS } from "./log.js";

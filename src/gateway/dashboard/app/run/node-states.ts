@@ -1,7 +1,7 @@
 /** How far each node of a run has got. Inside a map only values and failures are logged, so the profile fills in. */
 import type { JobProfile } from "../../../../engine/profile/types.js";
+import { duration } from "../../../../observe/labels.js";
 import type { NodeDescription, PlanDescription } from "../../../../plan/description.js";
-import { duration } from "../format.js";
 import type { State } from "../ui/status.js";
 import type { StepEvent } from "./log.js";
 import type { RunView } from "./use-run.js";

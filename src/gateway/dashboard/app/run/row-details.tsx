@@ -1,7 +1,8 @@
 import type { ComponentChildren, JSX } from "preact";
 import prettyBytes from "pretty-bytes";
 import type { JobProfile, StepProfile, TensorProfile } from "../../../../engine/profile/types.js";
-import { duration, tensorType } from "../format.js";
+import { duration } from "../../../../observe/labels.js";
+import { tensorType } from "../format.js";
 import { Facts } from "../ui/page.js";
 import type { Row } from "./timeline.js";
 

@@ -1,8 +1,9 @@
 import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
+import { duration } from "../../../../observe/labels.js";
 import type { RunProfile } from "../../../../observe/run-profile.js";
 import type { RunInfo } from "../../../../runtime/run-info.js";
-import { counted, duration } from "../format.js";
+import { counted } from "../format.js";
 import { nameOf } from "../graph/nodes.js";
 import { Icon } from "../ui/icon.js";
 import { Empty } from "../ui/states.js";

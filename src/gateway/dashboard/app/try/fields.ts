@@ -16,7 +16,7 @@ export interface Field {
 export type Entry = string | readonly File[];
 
 export function fieldsOf(input: JsonSchema): Field[] {
-  const root = new Place(input);
+  const root = Place.of(input);
   const [object, ...others] = root.choices;
   if (object?.properties === undefined || others.length > 0)
     return [{ kind: "json", isRequired: true, schema: input }];

@@ -1,6 +1,7 @@
 import type { JSX } from "preact";
 import { useMemo } from "preact/hooks";
-import { counted, duration } from "../format.js";
+import { duration } from "../../../../observe/labels.js";
+import { counted } from "../format.js";
 import { href } from "../route.js";
 import type { StepEvent } from "../run/log.js";
 import { RunGraph } from "../run/run-graph.js";

@@ -5,18 +5,13 @@ import type { ErrorInfo } from "../errors.js";
 import type { ModelHost } from "../server/host.js";
 import { JSON_LENGTH } from "../triton/rest/body/writer.js";
 import { guardAccess } from "./access.js";
-import { errorInit, errorResponse, publicError } from "./errors.js";
+import { errorInit, publicError } from "./errors.js";
 import { pipelineModels } from "./models/host.js";
 import { modelRoutes } from "./models/routes.js";
-import { openApiDocument } from "./openapi/document.js";
 import type { GatewayOptions } from "./options.js";
 import { observeRequests } from "./requests.js";
-import { listModels, listPipelines, listQueues } from "./routes/catalogue.js";
-import { getMetrics } from "./routes/metrics.js";
-import { getPipelinePlan, getRunPlan } from "./routes/plans.js";
-import { cancel, createToken, erase, getEvents, getProfile, getRun, listRuns, retry } from "./routes/runs.js";
-import { submit } from "./routes/submit.js";
-import { createUpload } from "./routes/uploads.js";
+import { retry } from "./routes/runs.js";
+import { GUARDED_ROUTES, OPEN_ROUTES, type Route } from "./routes/table.js";
 import { Service } from "./service.js";
 import { checkedSettings, type Settings } from "./settings.js";
 import { traceRequests } from "./tracing.js";
@@ -35,42 +30,6 @@ export interface Internals {
 
 /** Keeps what gRPC needs of a gateway out of the public API. */
 export const internals = new WeakMap<Gateway, Internals>();
-
-export type Route = readonly [
-  method: "GET" | "POST" | "DELETE",
-  path: string,
-  handle: (c: Context, service: Service) => Promise<Response>,
-];
-
-/** Load balancers call these with no key, and by any name. */
-export const OPEN_ROUTES: readonly Route[] = [
-  ["GET", "/healthz", async (c) => c.json({ status: "ok" })],
-  ["GET", "/readyz", ready],
-];
-
-export const GUARDED_ROUTES: readonly Route[] = [
-  ["POST", "/v1/pipelines/:name/runs", submit],
-  ["GET", "/v1/runs", listRuns],
-  ["GET", "/v1/runs/:id", getRun],
-  ["DELETE", "/v1/runs/:id", erase],
-  ["GET", "/v1/runs/:id/events", getEvents],
-  ["GET", "/v1/runs/:id/profile", getProfile],
-  ["GET", "/v1/runs/:id/plan", getRunPlan],
-  ["POST", "/v1/runs/:id/cancel", cancel],
-  ["POST", "/v1/runs/:id/retry", retry],
-  ["POST", "/v1/runs/:id/token", createToken],
-  ["POST", "/v1/uploads", createUpload],
-  ["GET", "/v1/pipelines", listPipelines],
-  ["GET", "/v1/pipelines/:name/plan", getPipelinePlan],
-  ["GET", "/v1/queues", listQueues],
-  ["GET", "/v1/models", listModels],
-  ["GET", "/metrics", getMetrics],
-  [
-    "GET",
-    "/openapi.json",
-    async (c, service) => c.json(openApiDocument(await service.manifests(), service.settings)),
-  ],
-];
 
 /** The HTTP API over a runtime's pipelines and runs. */
 export function createGateway(options: GatewayOptions): Gateway {
@@ -118,9 +77,4 @@ export function createGateway(options: GatewayOptions): Gateway {
   const gateway: Gateway = { fetch: async (request) => app.fetch(request), close: () => service.close() };
   internals.set(gateway, { settings, models });
   return gateway;
-}
-
-async function ready(c: Context, service: Service): Promise<Response> {
-  const problem = await service.unreadiness();
-  return problem === undefined ? c.json({ status: "ok" }) : errorResponse(problem);
 }

@@ -1,6 +1,6 @@
 import type { Logger } from "../observe/log.js";
 import type { Runtime } from "../runtime/runtime.js";
-import type { Route } from "./gateway.js";
+import type { Route } from "./routes/table.js";
 import type { Uploads } from "./uploads.js";
 
 /** The pages that "tensorlane/dashboard" exports. */

@@ -5,7 +5,7 @@ import { invalidConfig, messageOf } from "../errors.js";
 /** After a restart, every client comes back at once. */
 const BACKLOG = 4096;
 
-export interface Place {
+export interface Binding {
   readonly host: string;
   readonly port: number;
   /** The flag that sets the port, for the error. */
@@ -16,7 +16,7 @@ export interface Place {
 /** Starts to listen, and gives the `host:port` that was bound. */
 export async function bind(
   server: Server,
-  { host, port, flag, hostFlag = "--host" }: Place,
+  { host, port, flag, hostFlag = "--host" }: Binding,
 ): Promise<string> {
   try {
     await once(server.listen({ port, host, backlog: BACKLOG }), "listening");

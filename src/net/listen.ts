@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import { getRequestListener } from "@hono/node-server";
 import { invalidInput, TensorlaneError } from "../errors.js";
 import { settlesWithin } from "../util/async.js";
-import { bind, type Place } from "./bind.js";
+import { type Binding, bind } from "./bind.js";
 
 /** Above a load balancer's usual 60 s, so that it never reuses a connection as we close it. */
 const KEEP_ALIVE = 75_000;
@@ -24,7 +24,7 @@ export interface Listener {
 export async function listenHttp(
   fetch: (request: Request) => Response | Promise<Response>,
   refuse: (error: TensorlaneError) => Response,
-  place: Place,
+  binding: Binding,
 ): Promise<Listener> {
   const handle = getRequestListener(fetch, {
     // Steps may run in this process, and must see the real Request and Response.
@@ -40,7 +40,7 @@ export async function listenHttp(
     request.once("resume", () => reply.headersSent || reply.writeContinue());
     void handle(request, reply);
   });
-  const address = await bind(server, place);
+  const address = await bind(server, binding);
   let closed: Promise<unknown> | undefined;
   const stopAccepting = (): Promise<unknown> => (closed ??= once(server.close(), "close"));
   return {

@@ -26,14 +26,15 @@ export interface AdmittedRequest {
 
 /** One version of a model, ready to run. */
 export interface HostedModel {
-  /** Complete: it lists every input, and every output unless it is a pipeline. */
+  /** Complete: it lists every input, and every output unless `hasUnlistedOutputs`. */
   readonly config: ModelConfig;
   readonly version: string;
-  /**
-   * A pipeline may have outputs that only a run reveals. It always has a last reply, and since it states no batch
-   * size, an output of two or more dimensions is classified row by row.
-   */
-  readonly isPipeline?: boolean;
+  /** It may have outputs that only a run reveals, so any name may be asked for. */
+  readonly hasUnlistedOutputs?: boolean;
+  /** Though decoupled, it sends its last reply even when that is empty. */
+  readonly alwaysMarksEnd?: boolean;
+  /** Its config states no batch size, so an output of two or more dimensions is classified row by row. */
+  readonly classifiesByRank?: boolean;
   /** Class names by output, for classification. */
   readonly labels?: Readonly<Record<string, readonly string[]>>;
   /** The protocol counts requests and replies. The model counts its executions. */

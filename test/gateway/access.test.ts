@@ -1,7 +1,7 @@
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
-import { GUARDED_ROUTES } from "../../src/gateway/gateway.js";
 import { createGateway } from "../../src/gateway/index.js";
+import { GUARDED_ROUTES } from "../../src/gateway/routes/table.js";
 import { createRuntime, pipeline } from "../../src/index.js";
 import { redact } from "../../src/util/redact.js";
 import { bodyOf, errorOf, eventsIn } from "../hosts/caller.js";

@@ -2,7 +2,7 @@ import { Validator } from "@cfworker/json-schema";
 import { expect, it } from "vitest";
 import * as z from "zod";
 import { redis } from "../../src/backends/redis/index.js";
-import { GUARDED_ROUTES, OPEN_ROUTES } from "../../src/gateway/gateway.js";
+import { GUARDED_ROUTES, OPEN_ROUTES } from "../../src/gateway/routes/table.js";
 import { blob, pipeline, tensor } from "../../src/index.js";
 import { bodyOf } from "../hosts/caller.js";
 import { workerOn } from "../support/backends.js";

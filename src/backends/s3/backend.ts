@@ -3,7 +3,7 @@ import type { Backend, Connection } from "../../engine/ports/backend.js";
 import { invalidConfig } from "../../errors.js";
 import { isCount } from "../../pipeline/checks.js";
 import { deploymentId } from "./deployment.js";
-import { checkedPlace, type Place } from "./place.js";
+import { checkedFolder, type S3Folder } from "./folder.js";
 import { RunObjects } from "./run-objects.js";
 import { OffloadingRuns } from "./run-store.js";
 import { sweepWithObjects } from "./sweep.js";
@@ -23,18 +23,18 @@ export function withS3(backend: Backend, options: S3Options): Backend {
   const { bucket, prefix = "tensorlane", client, minBytes = 65_536 } = options;
   if (typeof backend?.connect !== "function")
     throw invalidConfig("withS3 needs a backend, such as redis(url).");
-  const place = checkedPlace({ bucket, prefix, client });
+  const folder = checkedFolder({ bucket, prefix, client });
   if (!isCount(minBytes)) throw invalidConfig("minBytes must be a whole number above 0.");
-  return { ...backend, connect: (onError) => offload(backend.connect(onError), place, minBytes, onError) };
+  return { ...backend, connect: (onError) => offload(backend.connect(onError), folder, minBytes, onError) };
 }
 
 function offload(
   connection: Connection,
-  place: Place,
+  folder: S3Folder,
   minBytes: number,
   onError: (error: Error) => void,
 ): Connection {
-  const objects = new RunObjects(place, deploymentId(connection.plans));
+  const objects = new RunObjects(folder, deploymentId(connection.plans));
   const runs = new OffloadingRuns({ runs: connection.runs, objects, minBytes, onError });
   return {
     ...connection,

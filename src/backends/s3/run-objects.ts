@@ -3,7 +3,7 @@ import { isRunId } from "../../engine/submit.js";
 import { TensorlaneError } from "../../errors.js";
 import { type S3Object, s3UrlOf } from "../../value/s3-url.js";
 import { Bucket } from "./bucket.js";
-import type { Place } from "./place.js";
+import type { S3Folder } from "./folder.js";
 import { decodePointer, encodePointer } from "./pointer.js";
 
 /** The sweep leaves younger objects alone, since they may be about to be recorded. */
@@ -23,21 +23,21 @@ export interface RunObject extends S3Object {
  * that has lost its lease cannot change what another has recorded.
  */
 export class RunObjects {
-  readonly #place: Place;
+  readonly #folder: S3Folder;
   readonly #deployment: () => Promise<string>;
 
-  constructor(place: Place, deployment: () => Promise<string>) {
-    this.#place = place;
+  constructor(folder: S3Folder, deployment: () => Promise<string>) {
+    this.#folder = folder;
     this.#deployment = deployment;
   }
 
   /** Gives a pointer for each value. */
   async upload(runId: string, values: ReadonlyMap<string, Uint8Array>): Promise<Map<string, Uint8Array>> {
-    const { bucket } = this.#place;
-    const folder = `${await this.#root()}${runId}/`;
+    const { bucket } = this.#folder;
+    const runPrefix = `${await this.#root()}${runId}/`;
     const startedAt = Date.now();
     const pointers = await inParallel(values, async ([name, bytes]) => {
-      const key = folder + crypto.randomUUID();
+      const key = runPrefix + crypto.randomUUID();
       await this.#bucket(bucket).put(key, bytes);
       return [name, encodePointer({ bucket, key })] as const;
     });
@@ -66,7 +66,7 @@ export class RunObjects {
 
   /** The objects of the runs whose ids start with `idPrefix`, without any that only share their folder. */
   async *pages(idPrefix: string): AsyncGenerator<RunObject[]> {
-    const { bucket } = this.#place;
+    const { bucket } = this.#folder;
     const root = await this.#root();
     for await (const page of this.#bucket(bucket).pages(root + idPrefix)) {
       yield page.flatMap(({ key, writtenAt }) => {
@@ -80,7 +80,7 @@ export class RunObjects {
 
   /** Uses every right that a worker needs. */
   async check(): Promise<void> {
-    const bucket = this.#bucket(this.#place.bucket);
+    const bucket = this.#bucket(this.#folder.bucket);
     // Named as a run's object is, so that the sweep removes it after a crash.
     const key = `${await this.#root()}${crypto.randomUUID()}/${crypto.randomUUID()}`;
     await bucket.put(key, new Uint8Array(1));
@@ -101,11 +101,11 @@ export class RunObjects {
   }
 
   async #root(): Promise<string> {
-    return `${this.#place.prefix}${await this.#deployment()}/`;
+    return `${this.#folder.prefix}${await this.#deployment()}/`;
   }
 
   #bucket(name: string): Bucket {
-    return new Bucket({ name, absent: "invalid_config", client: this.#place.client });
+    return new Bucket({ name, absent: "invalid_config", client: this.#folder.client });
   }
 }
 

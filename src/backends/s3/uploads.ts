@@ -5,7 +5,7 @@ import { isCount } from "../../pipeline/checks.js";
 import { MAX_BLOB_BYTES } from "../../value/blob.js";
 import { s3UrlOf } from "../../value/s3-url.js";
 import { Bucket } from "./bucket.js";
-import { checkedPlace } from "./place.js";
+import { checkedFolder } from "./folder.js";
 
 /** The limit of AWS's signatures. */
 const MAX_TTL = 7 * 24 * 60 * 60_000;
@@ -25,7 +25,7 @@ export interface S3UploadOptions {
 /** Lets a gateway's callers send files straight to S3: each by a presigned PUT, of one size, to a random key. */
 export function s3Uploads(options: S3UploadOptions): Uploads {
   const { prefix: folder = "uploads", maxBytes = MAX_BLOB_BYTES, ttl = 15 * 60_000 } = options;
-  const { bucket, prefix, client } = checkedPlace({
+  const { bucket, prefix, client } = checkedFolder({
     bucket: options.bucket,
     prefix: folder,
     client: options.client,

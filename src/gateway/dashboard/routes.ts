@@ -3,8 +3,8 @@ import type { Context } from "hono";
 import { getMimeType } from "hono/utils/mime";
 import { files } from "#dashboard-files";
 import { sha256Hex } from "../../util/hash.js";
-import type { Route } from "../gateway.js";
 import type { Dashboard } from "../options.js";
+import type { Route } from "../routes/table.js";
 
 const PAGE = "index.html";
 

@@ -68,7 +68,15 @@ function modelOf(service: Service, name: string, manifest: Manifest, statistics:
   });
   const run: HostedModel["run"] = (request) =>
     call(service, { manifest, inputs, streams, statistics }, request);
-  return { config, version: VERSION, isPipeline: true, statistics, run };
+  return {
+    config,
+    version: VERSION,
+    hasUnlistedOutputs: true,
+    alwaysMarksEnd: true,
+    classifiesByRank: true,
+    statistics,
+    run,
+  };
 }
 
 function declared(

@@ -15,9 +15,9 @@ export async function serveMetrics(
     );
   });
   // Node takes an empty host for every interface.
-  const place = { host: host || "127.0.0.1", port, flag: "--metrics-port", hostFlag: "--metrics-host" };
+  const binding = { host: host || "127.0.0.1", port, flag: "--metrics-port", hostFlag: "--metrics-host" };
   return {
-    url: `http://${await bind(server, place)}/metrics`,
+    url: `http://${await bind(server, binding)}/metrics`,
     close: () => server.close().closeAllConnections(),
   };
 }

@@ -42,7 +42,7 @@ export function toMessage({ id, modelName, modelVersion, parameters, outputs }: 
 }
 
 /** About how many bytes its tensors hold. */
-export function sizeOf({ inputs, rawInputContents }: ModelInferRequest): number {
+export function tensorBytesIn({ inputs, rawInputContents }: ModelInferRequest): number {
   const typed = inputs.flatMap(({ contents = {} }) => Object.values(contents).filter(Array.isArray));
   const strings = inputs.flatMap(({ contents }) => contents?.bytesContents ?? []);
   const total = (lists: readonly { length: number }[]): number =>

@@ -11,7 +11,7 @@ import { isDecoupled, start } from "../protocol/inference.js";
 import { EMPTY_FINAL } from "../protocol/parameters.js";
 import { toStatus } from "../protocol/status.js";
 import { traceRpc } from "../tracing.js";
-import { fromMessage, sizeOf, toMessage } from "./messages.js";
+import { fromMessage, tensorBytesIn, toMessage } from "./messages.js";
 
 type StreamReply = MessageInitShape<typeof ModelStreamInferResponseSchema>;
 /** Resolves once the connection has taken the reply, so that a slow client slows its models. */
@@ -41,7 +41,7 @@ export function serveStream(
     let earlier: Promise<unknown> = Promise.resolve();
     for await (const request of requests) {
       const leave = await room.enter(
-        Math.max(sizeOf(request), MAX_BYTES / MAX_REQUESTS),
+        Math.max(tensorBytesIn(request), MAX_BYTES / MAX_REQUESTS),
         "live",
         ending.signal,
       );
@@ -78,7 +78,7 @@ async function answer(
     const model = await found;
     const request = fromMessage(message);
     replies = start(model, request, signal, headers);
-    const tellsEnd = !isDecoupled(model) || model.isPipeline || request.parameters[EMPTY_FINAL] === true;
+    const tellsEnd = !isDecoupled(model) || model.alwaysMarksEnd || request.parameters[EMPTY_FINAL] === true;
     for (let final = false; !final; ) {
       const { done = false, value: reply } = await replies.next();
       final = done;

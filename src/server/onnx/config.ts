@@ -1,9 +1,5 @@
-/** Reads a config.pbtxt, and completes and checks it against its ONNX file, as Triton's ONNX backend does. */
-import { existsSync } from "node:fs";
-import { readFile } from "node:fs/promises";
-import { join } from "node:path";
+/** Completes a model's config and checks it against its ONNX file, as Triton's ONNX backend does. */
 import { create } from "@bufbuild/protobuf";
-import { invalidConfig, messageOf } from "../../errors.js";
 import {
   type ModelConfig,
   ModelConfigSchema,
@@ -13,7 +9,6 @@ import {
 } from "../../gen/model_config_pb.js";
 import type { TensorSpecs } from "../../pipeline/model.js";
 import { formatShape, type Shape, shapesMatch } from "../../tensor/shape.js";
-import { parseConfigText } from "../../triton/config-text.js";
 import { fromConfigDatatype, toConfigDatatype } from "../../triton/model-config.js";
 import { CONFIG_FILE, ONNX_FILE } from "../../weights/repository.js";
 import type { Signature } from "./messages.js";
@@ -23,28 +18,6 @@ const BACKEND = "onnxruntime";
 const DEFAULT_MAX_BATCH_SIZE = 4;
 
 export type ConfiguredTensor = ModelInput | ModelOutput;
-
-/** What a model has in place of a config.pbtxt. */
-export function blankConfig(name: string): ModelConfig {
-  return create(ModelConfigSchema, { name });
-}
-
-export async function readConfigFile(path: string): Promise<ModelConfig> {
-  const bytes = await readFile(path).catch((cause: unknown) => {
-    throw invalidConfig(`${path} cannot be read: ${messageOf(cause)}`, cause);
-  });
-  return parseConfigText(new TextDecoder().decode(bytes), path);
-}
-
-/** The config of a model in a repository, whatever its backend. */
-export async function readFolderConfig(folder: string, name: string): Promise<ModelConfig> {
-  const path = join(folder, CONFIG_FILE);
-  if (!existsSync(path)) return blankConfig(name);
-  const config = await readConfigFile(path);
-  config.name ||= name;
-  if (config.name === name) return config;
-  throw invalidConfig(`${path} names it "${config.name}", and the name must be that of its folder`);
-}
 
 /** Names what runs the model, unless that is ONNX Runtime. */
 export function otherRuntime({ platform, backend }: ModelConfig): string | undefined {

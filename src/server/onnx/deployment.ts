@@ -6,7 +6,7 @@ import type { ModelConfig } from "../../gen/model_config_pb.js";
 import type { Gate } from "../../triton/gate.js";
 import type { HostedModel, LoadOverride } from "../host.js";
 import { unsupported } from "../protocol/status.js";
-import { readFolderConfig } from "./config.js";
+import { readFolderConfig } from "./config-file.js";
 import { gapOf } from "./gaps.js";
 import { loadFolder } from "./model.js";
 import { removeUpload, writeUpload } from "./override.js";

@@ -8,7 +8,8 @@ import { mapValues } from "../../util/objects.js";
 import { ONNX_FILE, versionsIn } from "../../weights/repository.js";
 import type { AdmittedRequest, HostedModel } from "../host.js";
 import { Statistics } from "../statistics.js";
-import { blankConfig, completeConfig, readFolderConfig, servedVersions, shapesOf } from "./config.js";
+import { completeConfig, servedVersions, shapesOf } from "./config.js";
+import { blankConfig, readFolderConfig } from "./config-file.js";
 import { gapOf } from "./gaps.js";
 import type { OnnxProcess } from "./process.js";
 

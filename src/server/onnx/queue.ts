@@ -21,7 +21,7 @@ export interface Waiting {
   reject(reason: unknown): void;
 }
 
-interface Place extends Waiting {
+interface Queued extends Waiting {
   readonly layout: string;
   readonly level: number;
   /** Its timeout has passed, and the policy puts it behind the rest of its level. */
@@ -36,7 +36,7 @@ export class RequestQueue {
   readonly #maxRows: number;
   readonly #changed: () => void;
   /** In the order of running. */
-  readonly #places: Place[] = [];
+  readonly #queued: Queued[] = [];
 
   constructor({ schedulingChoice: scheduling, maxBatchSize }: ModelConfig, changed: () => void) {
     const dynamic = scheduling.case === "dynamicBatching";
@@ -47,7 +47,7 @@ export class RequestQueue {
   }
 
   get empty(): boolean {
-    return this.#places.length === 0;
+    return this.#queued.length === 0;
   }
 
   /** Settles when whoever takes the request settles it, or when it is refused, expires or is cancelled. */
@@ -60,11 +60,11 @@ export class RequestQueue {
     let forget: (() => void) | undefined;
     return new Promise<Tensors>((resolve, reject) => {
       const room = policy?.maxQueueSize;
-      if (room && this.#places.filter((other) => other.level === level).length >= room)
+      if (room && this.#queued.filter((other) => other.level === level).length >= room)
         throw new TensorlaneError("unavailable", "Exceeds maximum queue size");
       const rows = this.#batched ? rowCount(inputs) : 1;
       const since = performance.now();
-      const place: Place = {
+      const entry: Queued = {
         request,
         rows,
         since,
@@ -74,13 +74,13 @@ export class RequestQueue {
         level,
         late: false,
       };
-      forget = onAbort(signal, () => this.#drop(place, signal.reason));
+      forget = onAbort(signal, () => this.#drop(entry, signal.reason));
       const usual = Number(policy?.defaultTimeoutMicroseconds ?? 0);
       const own = policy?.allowTimeoutOverride ? Number(parameters.timeout) : 0;
       const timeout = own > 0 ? Math.min(own, usual) : usual;
       if (timeout > 0)
-        place.stopTimeout = after(timeout / 1000, () => this.#expire(place, policy?.timeoutAction));
-      this.#insert(place);
+        entry.stopTimeout = after(timeout / 1000, () => this.#expire(entry, policy?.timeoutAction));
+      this.#insert(entry);
     }).finally(() => forget?.());
   }
 
@@ -89,52 +89,52 @@ export class RequestQueue {
     const { preferredBatchSize: preferred, maxQueueDelayMicroseconds } = this.#rules;
     const largest = Math.max(0, ...preferred);
     let [count, rows, best, oldest] = [0, 0, 0, Number.POSITIVE_INFINITY];
-    for (const place of this.#places) {
-      if (count > 0 && rows + place.rows > largest) best ||= count;
-      if (count > 0 && (rows + place.rows > this.#maxRows || place.layout !== this.#places[0]?.layout)) break;
+    for (const entry of this.#queued) {
+      if (count > 0 && rows + entry.rows > largest) best ||= count;
+      if (count > 0 && (rows + entry.rows > this.#maxRows || entry.layout !== this.#queued[0]?.layout)) break;
       count++;
-      rows += place.rows;
-      oldest = Math.min(oldest, place.since);
+      rows += entry.rows;
+      oldest = Math.min(oldest, entry.since);
       if (preferred.includes(rows)) best = count;
     }
     const delay = Number(maxQueueDelayMicroseconds) / 1000;
     const left = oldest + delay - performance.now();
     // Once a delay has run out, all that fits goes, in a preferred size or not.
     if (best > 0 && (delay === 0 || left > 0)) return { count: best, patience: 0 };
-    const canGrow = count === this.#places.length && rows < largest;
+    const canGrow = count === this.#queued.length && rows < largest;
     return { count, patience: canGrow ? Math.max(left, 0) : 0 };
   }
 
   take(count: number): Waiting[] {
-    const taken = this.#places.splice(0, count);
-    for (const place of taken) place.stopTimeout?.();
+    const taken = this.#queued.splice(0, count);
+    for (const entry of taken) entry.stopTimeout?.();
     return taken;
   }
 
-  #insert(place: Place): void {
-    const isAhead = ({ level, late }: Place): boolean =>
-      level < place.level || (level === place.level && (!late || place.late));
-    this.#places.splice(this.#places.findLastIndex(isAhead) + 1, 0, place);
+  #insert(entry: Queued): void {
+    const isAhead = ({ level, late }: Queued): boolean =>
+      level < entry.level || (level === entry.level && (!late || entry.late));
+    this.#queued.splice(this.#queued.findLastIndex(isAhead) + 1, 0, entry);
     this.#changed();
   }
 
-  #remove(place: Place): void {
-    const index = this.#places.indexOf(place);
-    if (index >= 0) this.#places.splice(index, 1);
-    place.stopTimeout?.();
+  #remove(entry: Queued): void {
+    const index = this.#queued.indexOf(entry);
+    if (index >= 0) this.#queued.splice(index, 1);
+    entry.stopTimeout?.();
   }
 
-  #drop(place: Place, reason: unknown): void {
-    this.#remove(place);
-    place.reject(reason);
+  #drop(entry: Queued, reason: unknown): void {
+    this.#remove(entry);
+    entry.reject(reason);
     this.#changed();
   }
 
-  #expire(place: Place, action: ModelQueuePolicy_TimeoutAction | undefined): void {
+  #expire(entry: Queued, action: ModelQueuePolicy_TimeoutAction | undefined): void {
     if (action !== ModelQueuePolicy_TimeoutAction.DELAY)
-      return this.#drop(place, new TensorlaneError("unavailable", "Request timeout expired"));
-    this.#remove(place);
-    place.late = true;
-    this.#insert(place);
+      return this.#drop(entry, new TensorlaneError("unavailable", "Request timeout expired"));
+    this.#remove(entry);
+    entry.late = true;
+    this.#insert(entry);
   }
 }

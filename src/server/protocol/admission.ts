@@ -59,7 +59,7 @@ export function admit(model: HostedModel, inputs: Tensors, outputs: readonly str
   };
 
   checkNames("input", Object.keys(inputs), Object.keys(served.inputs));
-  if (!model.isPipeline) checkNames("output", outputs, Object.keys(served.outputs));
+  if (!model.hasUnlistedOutputs) checkNames("output", outputs, Object.keys(served.outputs));
   for (const [name, spec] of Object.entries(served.inputs)) {
     const tensor = inputs[name];
     if (tensor) checkInput(name, tensor, spec);

@@ -94,7 +94,7 @@ async function* counted(
 }
 
 function toReply(model: HostedModel, request: InferRequest, made: Tensors, last: boolean): InferReply {
-  const { config, version, labels, isPipeline } = model;
+  const { config, version, labels, classifiesByRank } = model;
   const named = Object.entries(request.outputs).flatMap(([name, { classification }]) => {
     const tensor = Object.hasOwn(made, name) ? made[name] : undefined;
     const unknown = last && !config.output.some((output) => output.name === name);
@@ -103,7 +103,7 @@ function toReply(model: HostedModel, request: InferRequest, made: Tensors, last:
       const message = `unexpected inference output '${name}' for model '${config.name}'. It gave ${Object.keys(made).join(", ")}`;
       throw contractMismatch(message);
     }
-    const batched = isPipeline ? tensor.shape.length > 1 : config.maxBatchSize > 0;
+    const batched = classifiesByRank ? tensor.shape.length > 1 : config.maxBatchSize > 0;
     return [
       [
         name,

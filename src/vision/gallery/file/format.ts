@@ -20,7 +20,7 @@ export type Entry =
 type Label = { model: string } | { namespace: string; faces: (readonly [name: string, id: string])[] };
 
 /** The file as a record's writer saw it. */
-export interface Place {
+export interface Position {
   /** The file's size, so where the record should land. Anywhere else it does not count. */
   readonly offset: number;
   /** Where the last entry ended. */
@@ -46,7 +46,7 @@ export function notAGallery(path: string): TensorlaneError {
   );
 }
 
-export function encodeRecord(entry: Entry, place: Place): Buffer {
+export function encodeRecord(entry: Entry, position: Position): Buffer {
   const [label, vectors]: [Label, Float32Array[]] =
     "model" in entry
       ? [{ model: entry.model.name }, [entry.model.probe]]
@@ -57,15 +57,15 @@ export function encodeRecord(entry: Entry, place: Place): Buffer {
   const text = Buffer.from(JSON.stringify(label));
   const textLength = Buffer.alloc(4);
   textLength.writeUInt32LE(text.length);
-  return framed([textLength, text, ...vectors.map(bytesOf)], place);
+  return framed([textLength, text, ...vectors.map(bytesOf)], position);
 }
 
 /** A record with no entry. It proves that the entry before it was once whole, so that damage is not taken for a torn write. */
-export function encodeSeal(place: Place): Buffer {
-  return framed([], place);
+export function encodeSeal(position: Position): Buffer {
+  return framed([], position);
 }
 
-function framed(body: readonly Uint8Array[], { offset, follows }: Place): Buffer {
+function framed(body: readonly Uint8Array[], { offset, follows }: Position): Buffer {
   const length = RECORD_HEAD_BYTES + sizeOf(body);
   if (length > MAX_RECORD_BYTES)
     throw new TensorlaneError("too_large", "A gallery file takes 1 GiB of faces at once. Add them in parts.");
@@ -79,7 +79,7 @@ function framed(body: readonly Uint8Array[], { offset, follows }: Place): Buffer
 }
 
 /** Undefined if no record starts so. The rest is to be trusted only once `isIntact`. */
-export function decodeHead(head: Buffer): (Place & { readonly length: number }) | undefined {
+export function decodeHead(head: Buffer): (Position & { readonly length: number }) | undefined {
   if (head.length < RECORD_HEAD_BYTES || !head.subarray(0, 4).equals(RECORD_MARKER)) return undefined;
   const length = head.readUInt32LE(8);
   if (length < RECORD_HEAD_BYTES || length > MAX_RECORD_BYTES) return undefined;

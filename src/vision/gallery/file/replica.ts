@@ -8,7 +8,7 @@ import {
   HEADER_BYTES,
   isIntact,
   notAGallery,
-  type Place,
+  type Position,
   RECORD_HEAD_BYTES,
   RECORD_MARKER,
 } from "./format.js";
@@ -43,7 +43,7 @@ export class Replica {
     return this.#read.contents;
   }
 
-  get nextPlace(): Place {
+  get nextPosition(): Position {
     return { offset: this.#read.size, follows: this.#read.entriesEnd };
   }
 

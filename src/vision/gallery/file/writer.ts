@@ -32,7 +32,7 @@ export function append(file: string, replica: Replica, entry: Entry): Promise<Co
   return withFile(file, TO_APPEND, async (handle) => {
     await replica.catchUp(handle);
     replica.contents.checkEntry(entry);
-    const record = encodeRecord(entry, replica.nextPlace);
+    const record = encodeRecord(entry, replica.nextPosition);
     await handle.appendFile(record);
     await handle.datasync();
     if (!(await replica.catchUp(handle, record))) return undefined;
@@ -42,7 +42,7 @@ export function append(file: string, replica: Replica, entry: Entry): Promise<Co
     // Whoever last replaced the file may have died before doing this.
     await syncFolder(dirname(file));
     // The entry is safe without its seal, for which a full disk may have no room.
-    await handle.appendFile(encodeSeal(replica.nextPlace)).catch(() => {});
+    await handle.appendFile(encodeSeal(replica.nextPosition)).catch(() => {});
     return replica.contents;
   });
 }

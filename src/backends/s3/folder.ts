@@ -5,14 +5,14 @@ import { invalidConfig } from "../../errors.js";
 const MAX_PREFIX_BYTES = 900;
 
 /** A folder in a bucket. */
-export interface Place {
+export interface S3Folder {
   readonly bucket: string;
   /** Empty, or ends in a slash. */
   readonly prefix: string;
   readonly client: S3Client | undefined;
 }
 
-export function checkedPlace({ bucket, prefix, client }: Place): Place {
+export function checkedFolder({ bucket, prefix, client }: S3Folder): S3Folder {
   if (typeof bucket !== "string" || !/^[\w.-]+$/.test(bucket)) {
     throw invalidConfig('bucket must be the name of a bucket alone, without "s3://" or a slash.');
   }

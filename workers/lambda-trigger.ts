@@ -2,7 +2,7 @@
 import { unescape } from "node:querystring";
 import type { Runtime } from "tensorlane";
 import { thawedRuntime } from "./lambda/runtime.js";
-import { refuse, setting } from "./lambda/settings.js";
+import { refuse, setting } from "./settings.js";
 
 /** The parts of S3's notification that are used. */
 interface S3Record {

@@ -1,68 +1,66 @@
-/** A queue worker for the shipped pipelines, configured from the environment. Copy it to serve your own. */
-import { createWorker, type Pipeline, type WorkerOptions } from "tensorlane";
+/** A queue worker for the shipped pipelines, configured from the environment. Copy it, with settings.ts, to serve your own. */
+import { destination, pino, stdTimeFunctions } from "pino";
+import { createWorker, type Pipeline, TensorlaneError, type WorkerOptions } from "tensorlane";
 import * as shipped from "tensorlane/pipelines";
-import { redis } from "tensorlane/redis";
+import { backendOfEnvironment, listSetting, refuse, setting } from "./settings.js";
 
-const available = new Map<string, Pipeline>(Object.entries(shipped));
+const PIPELINES = new Map<string, Pipeline>(Object.entries(shipped));
+/** Served only when named: enrol changes the gallery, and the rest cannot start until they are given their models. */
+const ON_REQUEST = ["enrol", "generate", "digits", "objects"];
+const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"];
 
-const setting = (name: string): string | undefined => process.env[`TENSORLANE_${name}`] || undefined;
-const list = (name: string): string[] | undefined =>
-  setting(name)
-    ?.trim()
-    .split(/\s*,\s*/);
+/** JSON lines on stderr, as `tensorlane worker` writes them. */
+const logger = pino(
+  { base: null, timestamp: stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) } },
+  destination({ dest: process.stderr.fd, sync: true }),
+);
 
-function refuse(message: string): never {
-  console.error(message);
-  process.exit(2);
+try {
+  await serve();
+} catch (error) {
+  if (!(error instanceof TensorlaneError)) throw error;
+  logger.error({ event: "error", code: error.code }, error.message);
+  process.exit(error.code === "invalid_config" ? 2 : 1);
 }
 
-async function backend(): Promise<ReturnType<typeof redis>> {
-  const url = setting("REDIS") ?? refuse("Set TENSORLANE_REDIS to the address of Redis.");
-  const queues = redis(url, { prefix: setting("PREFIX") });
-  const blobs = setting("BLOBS");
-  if (blobs === undefined) return queues;
-  const [, bucket = "", prefix] =
-    /^s3:\/\/([^/]+)\/?(.*)$/.exec(blobs) ?? refuse("TENSORLANE_BLOBS must be s3://bucket/prefix.");
-  return (await import("tensorlane/s3")).withS3(queues, { bucket, prefix: prefix || undefined });
+async function serve(): Promise<void> {
+  const level = setting("LOG_LEVEL") ?? "info";
+  if (!LOG_LEVELS.includes(level)) refuse(`TENSORLANE_LOG_LEVEL must be one of ${LOG_LEVELS.join(", ")}.`);
+  logger.level = level;
+
+  const names =
+    listSetting("PIPELINES") ?? [...PIPELINES.keys()].filter((name) => !ON_REQUEST.includes(name));
+  const concurrency = setting("CONCURRENCY");
+  const [url, token] = [setting("TRITON"), setting("TRITON_TOKEN")];
+  const [secret, allow] = [listSetting("WEBHOOK_SECRET"), listSetting("ALLOW_WEBHOOKS")];
+  const monitoring = await openMetrics();
+  const worker = createWorker({
+    pipelines: names.map(
+      (name) => PIPELINES.get(name) ?? refuse(`TENSORLANE_PIPELINES: there is no "${name}".`),
+    ),
+    backend: backendOfEnvironment(),
+    triton: url && token ? { url, auth: { token } } : url,
+    models: setting("MODELS"),
+    options: { gallery: setting("GALLERY") },
+    lanes: listSetting("LANES"),
+    concurrency: concurrency === undefined ? undefined : Number(concurrency),
+    webhooks: (secret ?? allow) && { secret: secret ?? [], allow: allow ?? [] },
+    metrics: monitoring?.metrics,
+    logger,
+  });
+  for (const signal of ["SIGINT", "SIGTERM"])
+    process.on(signal, () => void worker.close().finally(monitoring?.close));
+  await worker.ready();
+  logger.info({ event: "worker.ready" }, `The worker is ready: ${names.join(", ")}`);
 }
 
-// These are served only when named: no worker for them can start until it is given their models,
-// and enrol changes the gallery.
-const onRequest = ["enrol", "generate", "digits", "objects"];
-const names = list("PIPELINES") ?? [...available.keys()].filter((name) => !onRequest.includes(name));
-const concurrency = setting("CONCURRENCY");
-const [url, token] = [setting("TRITON"), setting("TRITON_TOKEN")];
-const [secret, allow] = [list("WEBHOOK_SECRET"), list("ALLOW_WEBHOOKS")];
-
-async function metrics(): Promise<WorkerOptions["metrics"]> {
+async function openMetrics(): Promise<{ metrics: WorkerOptions["metrics"]; close: () => void } | undefined> {
   const port = setting("METRICS_PORT");
   if (port === undefined) return undefined;
   if (!/^\d+$/.test(port) || Number(port) > 65_535) refuse("TENSORLANE_METRICS_PORT must be a port number.");
   const { createMetrics, serveMetrics } = await import("tensorlane/observe");
-  const made = createMetrics();
-  const server = await serveMetrics(made, { port: Number(port), host: setting("METRICS_HOST") });
-  closeMetrics = () => server.close();
-  console.error(`Metrics are at ${server.url}`);
-  return made;
+  const metrics = createMetrics();
+  const server = await serveMetrics(metrics, { port: Number(port), host: setting("METRICS_HOST") });
+  logger.info({ event: "metrics.started" }, `Metrics are at ${server.url}`);
+  return { metrics, close: () => server.close() };
 }
-let closeMetrics: (() => void) | undefined;
-
-const worker = createWorker({
-  pipelines: names.map(
-    (name) => available.get(name) ?? refuse(`TENSORLANE_PIPELINES: there is no "${name}".`),
-  ),
-  backend: await backend(),
-  triton: url && token ? { url, auth: { token } } : url,
-  models: setting("MODELS"),
-  options: { gallery: setting("GALLERY") },
-  metrics: await metrics(),
-  lanes: list("LANES"),
-  concurrency: concurrency === undefined ? undefined : Number(concurrency),
-  webhooks: (secret ?? allow) && { secret: secret ?? [], allow: allow ?? [] },
-});
-
-for (const signal of ["SIGINT", "SIGTERM"])
-  process.on(signal, () => void worker.close().finally(closeMetrics));
-
-await worker.ready();
-console.error(`The worker is ready: ${names.join(", ")}`);

@@ -65,6 +65,19 @@ describeWith([redisServer], "the queue worker", () => {
 });
 
 it.each([
+  [{ TENSORLANE_REDIS: "" }, "Set TENSORLANE_REDIS"],
+  [{ TENSORLANE_LOG_LEVEL: "loud" }, "TENSORLANE_LOG_LEVEL must be one of"],
+])("the queue worker logs a wrong setting, and exits with 2: %o", async (env, message) => {
+  const { status, stderr } = await launch(process.execPath, ["dist/workers/queue-worker.js"], { env }).ended;
+  expect(status).toBe(2);
+  expect(JSON.parse(stderr)).toMatchObject({
+    level: "error",
+    code: "invalid_config",
+    msg: expect.stringContaining(message),
+  });
+});
+
+it.each([
   ["list --config none.js", "--triton, or set TENSORLANE_TRITON"],
   ["list", 'no server "default". Give --server one of "gpu"'],
   ["stats --server gpu", 'no option "heders"'],

@@ -2,8 +2,8 @@ import { Hono } from "hono";
 import type { LambdaContext } from "hono/aws-lambda";
 import { createGateway } from "tensorlane/gateway";
 import { s3Uploads } from "tensorlane/s3";
+import { folderSetting, listSetting, refuse } from "../settings.js";
 import { thawedRuntime } from "./runtime.js";
-import { folderSetting, listSetting, refuse } from "./settings.js";
 
 /** Milliseconds kept back from the function's timeout, in which a call to a silent Redis can fail. */
 const RESERVE = 9000;
@@ -11,10 +11,9 @@ const RESERVE = 9000;
 /** Hono's two adapters name the context differently. */
 type Bindings = { lambdaContext?: LambdaContext; context: LambdaContext };
 
-const apiKey = listSetting("API_KEY");
-if (apiKey.length === 0) {
+const apiKey =
+  listSetting("API_KEY") ??
   refuse("Set TENSORLANE_API_KEY: anyone can reach this function. Make a key with: openssl rand -hex 32");
-}
 const uploads = folderSetting("UPLOADS");
 const options = {
   apiKey,

@@ -1,7 +1,5 @@
-import { type Backend, createRuntime, type Runtime } from "tensorlane";
-import { redis } from "tensorlane/redis";
-import { withS3 } from "tensorlane/s3";
-import { folderSetting, refuse, setting } from "./settings.js";
+import { createRuntime, type Runtime } from "tensorlane";
+import { backendOfEnvironment } from "../settings.js";
 
 /** Milliseconds in which a connection that has been frozen must answer. */
 const PING_TIME_LIMIT = 1000;
@@ -31,11 +29,4 @@ function answers(runtime: Runtime): Promise<boolean> {
         () => resolve(false),
       );
   });
-}
-
-function backendOfEnvironment(): Backend {
-  const url = setting("REDIS") ?? refuse("Set TENSORLANE_REDIS to the address of Redis.");
-  const queues = redis(url, { prefix: setting("PREFIX") });
-  const blobs = folderSetting("BLOBS");
-  return blobs === undefined ? queues : withS3(queues, blobs);
 }

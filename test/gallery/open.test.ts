@@ -108,6 +108,13 @@ describe("a mistyped location", () => {
     await expect(open(path, { create: false })).rejects.toMatchObject(refused);
   });
 
+  it("is not made a file where it is written as a folder", async () => {
+    const path = newPath();
+    const refused = refusal("invalid_config", /there is no such folder/);
+    await expect(open(`${path}/`, { create: true })).rejects.toMatchObject(refused);
+    expect(existsSync(path)).toBe(false);
+  });
+
   it.each(["postgress://u:sesame@h/db", "postgres:/u:sesame@h/db", "host=h password=sesame"])(
     "is no file name, and is not repeated: %s",
     async (address) => {

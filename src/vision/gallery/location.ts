@@ -1,4 +1,5 @@
 import { stat } from "node:fs/promises";
+import { sep } from "node:path";
 import { invalidConfig, TensorlaneError } from "../../errors.js";
 import { isAddress } from "./address.js";
 import type { GalleryStore } from "./store.js";
@@ -38,6 +39,11 @@ export async function locate(location: unknown): Promise<StoreLocation | FolderL
   // The file store says why a path cannot be read.
   const found = await stat(location).catch(() => undefined);
   if (found?.isDirectory()) return { kind: "folder", path: location };
+  if (location.endsWith("/") || location.endsWith(sep)) {
+    throw invalidConfig(
+      `The gallery ${location} is written as a folder, but there is no such folder. Check the path, or name a file, such as people.gallery.`,
+    );
+  }
   return {
     kind: "store",
     title: `The gallery ${location}`,

@@ -7,6 +7,8 @@ import { cacheFolder } from "./cache.js";
 export interface Example {
   /** The shipped pipeline that calls it. */
   readonly pipeline: string;
+  /** The names of its inputs, which tell it from another model of the same name. */
+  readonly inputs: readonly string[];
   /** They go at the top of the model's folder. */
   readonly files: Readonly<Record<"weights" | "tokenizer", PinnedFile>>;
 }
@@ -18,6 +20,7 @@ const EXAMPLES = new Map<string, Example>([
     "distilgpt2",
     {
       pipeline: "generate",
+      inputs: ["prompt", "max_tokens"],
       files: {
         weights: {
           ...source,
@@ -34,9 +37,10 @@ const EXAMPLES = new Map<string, Example>([
   ],
 ]);
 
-/** A model that pins weights of its own is not the example, whatever its name. */
-export function exampleOf({ name, weights }: Model): Example | undefined {
-  return weights ? undefined : EXAMPLES.get(name);
+/** A name is not enough: a user's own export of the same network has other inputs, or pins its own weights. */
+export function exampleOf({ name, inputs, weights }: Model): Example | undefined {
+  const example = EXAMPLES.get(name);
+  return !weights && example?.inputs.every((input) => Object.hasOwn(inputs, input)) ? example : undefined;
 }
 
 export function exampleFolder({ name }: Model): string {

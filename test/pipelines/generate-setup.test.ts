@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { createRuntime } from "tensorlane";
+import { createRuntime, model, tensor } from "tensorlane";
 import { expect, it, onTestFinished } from "vitest";
 import generate from "../../pipelines/generate.js";
 import { pullModels } from "../../src/server/index.js";
@@ -36,6 +36,16 @@ it.each([
     code: "invalid_input",
     message: expect.stringContaining(field),
   });
+});
+
+it("does not take a user's own distilgpt2 for the example", async () => {
+  const { requests } = await startHub((response) => response.end());
+  const own = model("distilgpt2", {
+    inputs: { input_ids: tensor("INT64", [-1, -1]) },
+    outputs: { logits: tensor("FP32", [-1, -1, 50_257]) },
+  });
+  expect((await pullModels([own])).files).toEqual([]);
+  expect(requests).toEqual([]);
 });
 
 it("asks the mirror for the pinned revision, and leaves no folder if other bytes come", async () => {
@@ -75,6 +85,11 @@ describeWith([redisServer, testData, minilmWeights], "the deployable queue worke
     };
     await tensorlane(["models", "pull", "search"], { env });
     const worker = launch(process.execPath, ["dist/workers/queue-worker.js"], { env });
-    expect(await worker.prints("stderr", "The worker is ready")).not.toContain("generate");
+    const log = await worker.prints("stderr", "The worker is ready");
+    expect(JSON.parse(/.*The worker is ready.*/.exec(log)?.[0] ?? "")).toMatchObject({
+      level: "info",
+      event: "worker.ready",
+    });
+    expect(log).not.toContain("generate");
   });
 });

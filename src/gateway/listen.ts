@@ -16,6 +16,7 @@ export function listenForGrpc(gateway: Gateway, host: string, port: number): Pro
   const { settings, models } = internals.get(gateway) as Internals;
   return listenGrpc(models, host, port, {
     maxMessageBytes: settings.maxBodyBytes,
+    onAnswer: settings.client.monitor.metrics?.answeredGrpc,
     async authorise(headers, method) {
       if (OPEN_METHODS.includes(method)) return;
       await checkAccess(new Request("http://localhost", { method: "POST", headers }), settings);

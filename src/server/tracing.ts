@@ -4,7 +4,7 @@ import { type Context, context, propagation, SpanKind, trace } from "@openteleme
 import { contextFrom } from "../engine/tracing/carrier.js";
 import { endSpan, markFailed, startSpan } from "../engine/tracing/spans.js";
 import { traceHeadersIn } from "../util/trace-headers.js";
-import { toStatus } from "./protocol/status.js";
+import { statusName, toStatus } from "./protocol/status.js";
 
 /** By OpenTelemetry's conventions for gRPC, the other statuses are the caller's fault. */
 const SERVER_FAULTS: ReadonlySet<Code> = new Set([
@@ -41,9 +41,8 @@ export async function traceRpc<T>(
     return await context.with(trace.setSpan(parent, span), work);
   } catch (thrown) {
     const { code } = toStatus(thrown);
-    const left = signal.aborted && code !== Code.DeadlineExceeded;
-    status = left ? "CANCELLED" : Code[code].replace(/\B[A-Z]/g, "_$&").toUpperCase();
-    if (!left && SERVER_FAULTS.has(code)) markFailed(span, status);
+    status = statusName(code, signal.aborted);
+    if (status !== "CANCELLED" && SERVER_FAULTS.has(code)) markFailed(span, status);
     throw thrown;
   } finally {
     endSpan(span.setAttribute("rpc.response.status_code", status));

@@ -4,6 +4,7 @@ import * as z from "zod";
 import { redis } from "../../src/backends/redis/index.js";
 import { type ErrorCode, pipeline, TensorlaneError } from "../../src/index.js";
 import { createMetrics } from "../../src/observe/index.js";
+import { clientOf, serveAsModels, text } from "../gateway/models-support.js";
 import { serve } from "../gateway/support.js";
 import type { Caller } from "../hosts/caller.js";
 import { onnxDoubler, writeFiles } from "../server/onnx-files.js";
@@ -87,6 +88,36 @@ it("needs the key, and has no label that a caller made up", async () => {
   expect(await misuse("invented1")).toEqual(await misuse("invented2"));
   const route = { method: "GET", route: "/v1/runs/:id", status: 404 };
   expect(total(await scrape(api), "http_request_duration_seconds_count", route)).toBe(2);
+});
+
+it("counts gRPC calls, each request on a stream, and refusals", async () => {
+  let stuck = 0;
+  const echo = pipeline("echo", { input: z.object({ word: z.string() }) }, (p, input) =>
+    p.step("echo", input, ({ word }) => (word === "stuck" ? new Promise(() => stuck++) : word)),
+  );
+  const metrics = createMetrics();
+  const { grpc, address } = await serveAsModels({ pipelines: [echo], metrics });
+  const inputs = { word: text("hello") };
+  for (const [index, transport] of (["unary", "stream"] as const).entries()) {
+    await grpc.infer("echo", inputs, { transport });
+    await grpc.infer("echo", inputs, { transport });
+    await expect(grpc.infer("absent", inputs, { transport })).rejects.toThrow(/absent/);
+    await expect(clientOf(address, {}).infer("echo", inputs, { transport })).rejects.toThrow(/key/);
+    const leaving = new AbortController();
+    const left = grpc.infer("echo", { word: text("stuck") }, { transport, signal: leaving.signal });
+    await expect.poll(() => stuck).toBe(index + 1);
+    leaving.abort(new Error("left"));
+    await expect(left).rejects.toThrow(/left/);
+  }
+  await grpc.close();
+  const counts = async (method: string) => {
+    const scraped = await metrics.text();
+    return ["OK", "NOT_FOUND", "UNAUTHENTICATED", "CANCELLED"].map((status) =>
+      total(scraped, "grpc_request_duration_seconds_count", { method, status }),
+    );
+  };
+  await expect.poll(() => counts("ModelInfer")).toEqual([2, 1, 1, 1]);
+  await expect.poll(() => counts("ModelStreamInfer")).toEqual([2, 1, 1, 1]);
 });
 
 describeWith([promtool], "a gateway that does the work", () => {

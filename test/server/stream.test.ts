@@ -5,7 +5,7 @@ import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { TensorlaneError } from "../../src/errors.js";
 import { DataType, ModelConfigSchema } from "../../src/gen/model_config_pb.js";
 import { unlessAborted } from "../../src/inference/abort.js";
-import type { GrpcLimits } from "../../src/server/grpc/call.js";
+import type { GrpcOptions } from "../../src/server/grpc/call.js";
 import { listenGrpc } from "../../src/server/grpc/listen.js";
 import type { AdmittedRequest, HostedModel } from "../../src/server/host.js";
 import { unknownModel } from "../../src/server/protocol/admission.js";
@@ -22,7 +22,7 @@ function request(modelName: string, id = modelName, size = 1): Message {
 }
 
 /** Models that let a test hold, fail and count their work. Those that are generators are decoupled. */
-async function serve(limits?: GrpcLimits) {
+async function serve(limits?: GrpcOptions) {
   const seen = { started: 0, ended: 0, replies: 0 };
   let release = () => {};
   const released = new Promise<void>((resolve) => (release = resolve));

@@ -50,6 +50,10 @@ export class Instruments {
     "route",
     "status",
   ]);
+  readonly grpcRequests = this.#histogram("grpc_request_duration_seconds", "Time until the last reply.", [
+    "method",
+    "status",
+  ]);
 
   constructor() {
     collectDefaultMetrics({ register: this.registry });

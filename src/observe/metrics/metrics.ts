@@ -16,6 +16,8 @@ export function metricsOn(to: Instruments): Metrics {
     observe: (spec, seen) => record(to, spec, seen),
     answered: ({ method, route, status, durationMs }) =>
       to.requests.observe({ method, route, status }, durationMs / 1000),
+    answeredGrpc: ({ method, status, durationMs }) =>
+      to.grpcRequests.observe({ method, status }, durationMs / 1000),
     timeCalls: (inference) => timeCalls(to, inference),
   };
 }

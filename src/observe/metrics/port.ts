@@ -11,6 +11,15 @@ export interface Answer {
   readonly durationMs: number;
 }
 
+/** A gRPC call that the gateway has answered, or one request on a stream. */
+export interface GrpcAnswer {
+  /** One of the protocol's, such as `ModelInfer`, or `unmatched`. */
+  readonly method: string;
+  /** Such as `OK` or `NOT_FOUND`. */
+  readonly status: string;
+  readonly durationMs: number;
+}
+
 /** The Prometheus metrics of a process. `createMetrics` from "tensorlane/observe" makes them. */
 export interface Metrics {
   /** In Prometheus's text format. */
@@ -19,6 +28,8 @@ export interface Metrics {
   readonly observe: Observer;
   /** @internal */
   readonly answered: (answer: Answer) => void;
+  /** @internal */
+  readonly answeredGrpc: (answer: GrpcAnswer) => void;
   /** @internal */
   readonly timeCalls: (inference: Inference) => Inference;
 }

@@ -1,17 +1,20 @@
-import type { Http2ServerRequest, Http2ServerResponse } from "node:http2";
+import type { Http2ServerRequest, Http2ServerResponse, ServerHttp2Stream } from "node:http2";
 import { Code, ConnectError } from "@connectrpc/connect";
 import type { UniversalHandler } from "@connectrpc/connect/protocol";
 import { universalRequestFromNodeRequest, universalResponseToNodeResponse } from "@connectrpc/connect-node";
+import type { GrpcAnswer } from "../../observe/metrics/port.js";
 import { MAX_MESSAGE_BYTES } from "../../triton/grpc/framing.js";
 import { LONGEST_TIMER } from "../../util/async.js";
-import { toStatus } from "../protocol/status.js";
+import { statusName, toStatus } from "../protocol/status.js";
 import { checkedFrames } from "./frames.js";
 
-export interface GrpcLimits {
+export interface GrpcOptions {
   /** By default Triton's, which is 2 GiB. */
   readonly maxMessageBytes?: number;
   /** Throws to refuse a call, before any of its messages is read. `method` is a name such as `ServerLive`. */
   readonly authorise?: (headers: Headers, method: string) => void | Promise<void>;
+  /** Hears of each call as it ends. Of a stream that was let in, it hears of each request instead. */
+  readonly onAnswer?: (answer: GrpcAnswer) => void;
 }
 
 const MILLISECONDS_IN: Readonly<Record<string, number>> = { H: 3_600_000, M: 60_000, S: 1000 };
@@ -21,8 +24,9 @@ export async function serveCall(
   handler: UniversalHandler | undefined,
   request: Http2ServerRequest,
   response: Http2ServerResponse,
-  { maxMessageBytes = MAX_MESSAGE_BYTES, authorise }: GrpcLimits,
+  { maxMessageBytes = MAX_MESSAGE_BYTES, authorise, onAnswer }: GrpcOptions,
 ): Promise<void> {
+  if (onAnswer) reportAtClose(request.stream, handler?.method, onAnswer);
   try {
     if (!handler) throw new ConnectError("Method not found!", Code.Unimplemented);
     const call = universalRequestFromNodeRequest(request, response, undefined, undefined);
@@ -44,6 +48,22 @@ export async function serveCall(
   } catch (error) {
     refuse(request, error);
   }
+}
+
+function reportAtClose(
+  stream: ServerHttp2Stream,
+  method: UniversalHandler["method"] | undefined,
+  onAnswer: (answer: GrpcAnswer) => void,
+): void {
+  const began = performance.now();
+  stream.once("close", () => {
+    const refusal = stream.sentHeaders?.["grpc-status"];
+    if (method?.methodKind === "bidi_streaming" && refusal === undefined) return;
+    // A call that closes with no status has lost its caller.
+    const code = Number(refusal ?? stream.sentTrailers?.["grpc-status"] ?? Code.Canceled);
+    const status = code === 0 ? "OK" : statusName(code);
+    onAnswer({ method: method?.name ?? "unmatched", status, durationMs: performance.now() - began });
+  });
 }
 
 /** 0 for the finer units, whose eight digits cannot say much. */

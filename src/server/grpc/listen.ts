@@ -2,7 +2,7 @@ import { createServer, type ServerHttp2Session } from "node:http2";
 import { bind } from "../../net/bind.js";
 import { settlesWithin } from "../../util/async.js";
 import type { ModelHost } from "../host.js";
-import { type GrpcLimits, serveCall } from "./call.js";
+import { type GrpcOptions, serveCall } from "./call.js";
 import { grpcHandlers } from "./service.js";
 
 /** Triton's window and frame size. HTTP/2's defaults make an upload of tensors crawl. */
@@ -23,15 +23,15 @@ export async function listenGrpc(
   models: ModelHost,
   host: string,
   port: number,
-  limits: GrpcLimits = {},
+  options: GrpcOptions = {},
 ): Promise<GrpcListener> {
-  const handlers = grpcHandlers(models);
+  const handlers = grpcHandlers(models, options.onAnswer);
   const server = createServer(
     {
       maxSessionMemory: SESSION_MEGABYTES,
       settings: { initialWindowSize: WINDOW_BYTES, maxFrameSize: WINDOW_BYTES },
     },
-    (request, response) => void serveCall(handlers.get(request.url), request, response, limits),
+    (request, response) => void serveCall(handlers.get(request.url), request, response, options),
   );
   const sessions = new Set<ServerHttp2Session>();
   server.on("session", (session) => {

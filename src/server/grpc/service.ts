@@ -8,6 +8,7 @@ import { controlOf } from "../protocol/control.js";
 import { inferOnce } from "../protocol/inference.js";
 import { toStatus } from "../protocol/status.js";
 import { traceRpc } from "../tracing.js";
+import type { GrpcOptions } from "./call.js";
 import { fromMessage, toMessage } from "./messages.js";
 import { serveStream } from "./stream.js";
 
@@ -15,7 +16,10 @@ const withStatus: Interceptor = (next) => (request) =>
   next(request).catch((error: unknown) => Promise.reject(toStatus(error)));
 
 /** By path. Replies are not compressed, as on Triton: tensors gain little for the time. */
-export function grpcHandlers(host: ModelHost): Map<string, UniversalHandler> {
+export function grpcHandlers(
+  host: ModelHost,
+  onAnswer?: GrpcOptions["onAnswer"],
+): Map<string, UniversalHandler> {
   const router = createConnectRouter({ connect: false, grpcWeb: false, interceptors: [withStatus] });
   router.service(GRPCInferenceService, {
     ...controlOf(host),
@@ -24,8 +28,8 @@ export function grpcHandlers(host: ModelHost): Map<string, UniversalHandler> {
         const model = await findModel(host, { name: request.modelName, version: request.modelVersion });
         return toMessage(await inferOnce(model, fromMessage(request), signal, headers));
       }),
-    modelStreamInfer: (requests, { signal, requestHeader }) =>
-      serveStream(host, requests, signal, requestHeader),
+    modelStreamInfer: (requests, { signal, requestHeader: headers }) =>
+      serveStream(host, requests, { signal, headers, onAnswer }),
   });
   return new Map(router.handlers.map((handler) => [handler.requestPath, handler]));
 }

@@ -9,24 +9,29 @@ import type { HostedModel, ModelHost } from "../host.js";
 import { findModel } from "../protocol/admission.js";
 import { isDecoupled, start } from "../protocol/inference.js";
 import { EMPTY_FINAL } from "../protocol/parameters.js";
-import { toStatus } from "../protocol/status.js";
+import { statusName, toStatus } from "../protocol/status.js";
 import { traceRpc } from "../tracing.js";
+import type { GrpcOptions } from "./call.js";
 import { fromMessage, tensorBytesIn, toMessage } from "./messages.js";
 
 type StreamReply = MessageInitShape<typeof ModelStreamInferResponseSchema>;
 /** Resolves once the connection has taken the reply, so that a slow client slows its models. */
 type Send = (reply: StreamReply) => Promise<void>;
 
+interface StreamCall extends Pick<GrpcOptions, "onAnswer"> {
+  readonly signal: AbortSignal;
+  readonly headers: Headers;
+}
+
 /** While this much is unanswered, a stream's further requests are left unread. */
 const MAX_BYTES = 128 * 2 ** 20;
 const MAX_REQUESTS = 256;
 
-/** The end of the requests lets those in flight finish. `signal` stops them. */
+/** The end of the requests lets those in flight finish. The call's signal stops them. */
 export function serveStream(
   host: ModelHost,
   requests: AsyncIterable<ModelInferRequest>,
-  signal: AbortSignal,
-  headers: Headers,
+  call: StreamCall,
 ): AsyncIterable<StreamReply> {
   const ending = new AbortController();
   const { readable, writable } = new TransformStream<StreamReply, StreamReply>({
@@ -36,7 +41,7 @@ export function serveStream(
   const send: Send = (reply) => unlessAborted(ending.signal, () => writer.write(reply));
 
   async function serve(): Promise<void> {
-    onAbort(signal, () => ending.abort(signal.reason));
+    onAbort(call.signal, () => ending.abort(call.signal.reason));
     const room = new Gate(MAX_BYTES);
     let earlier: Promise<unknown> = Promise.resolve();
     for await (const request of requests) {
@@ -52,7 +57,7 @@ export function serveStream(
         if (!(await decoupled)) await before;
         await send(reply);
       };
-      const answered = answer(found, request, sendInTurn, ending.signal, headers)
+      const answered = answer(found, request, sendInTurn, { ...call, signal: ending.signal })
         .catch((error: unknown) => ending.abort(error))
         .finally(leave);
       earlier = decoupled.then((overtakes) => (overtakes ? before : answered));
@@ -70,8 +75,7 @@ async function answer(
   found: Promise<HostedModel>,
   message: ModelInferRequest,
   send: Send,
-  signal: AbortSignal,
-  headers: Headers,
+  { signal, headers, onAnswer }: StreamCall,
 ): Promise<void> {
   let replies: AsyncGenerator<InferReply, InferReply> | undefined;
   const replyInFull = async (): Promise<void> => {
@@ -87,13 +91,19 @@ async function answer(
       await send({ inferResponse: toMessage({ ...reply, parameters }) });
     }
   };
+  const began = performance.now();
+  let status = "OK";
   try {
     await traceRpc("ModelStreamInfer", { headers, signal }, replyInFull);
   } catch (error) {
+    const { code, rawMessage } = toStatus(error);
+    status = statusName(code, signal.aborted);
     // Stops a model that was waiting for its reply to be taken.
     await replies?.throw(error).catch(() => {});
     // As on Triton, a request that never reached its model is answered with its id alone.
     const parameters = encodeParameters(replies ? { triton_final_response: true } : {});
-    await send({ errorMessage: toStatus(error).rawMessage, inferResponse: { id: message.id, parameters } });
+    await send({ errorMessage: rawMessage, inferResponse: { id: message.id, parameters } });
+  } finally {
+    onAnswer?.({ method: "ModelStreamInfer", status, durationMs: performance.now() - began });
   }
 }

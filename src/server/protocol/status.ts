@@ -25,6 +25,12 @@ export function toStatus(thrown: unknown): ConnectError {
   return new ConnectError(shortened(message), STATUS[code] ?? Code.Internal, undefined, undefined, thrown);
 }
 
+/** As gRPC writes it, such as `NOT_FOUND`. `left` says that the caller has gone, which then is the cause. */
+export function statusName(code: Code, left = false): string {
+  if (code === Code.Canceled || (left && code !== Code.DeadlineExceeded)) return "CANCELLED";
+  return Code[code].replace(/\B[A-Z]/g, "_$&").toUpperCase();
+}
+
 export function unsupported(what: string, instead: string): ConnectError {
   return new ConnectError(`This server does not support ${what}. ${instead}`, Code.Unimplemented);
 }

@@ -10,7 +10,6 @@ import { pipelineModels } from "./models/host.js";
 import { modelRoutes } from "./models/routes.js";
 import type { GatewayOptions } from "./options.js";
 import { observeRequests } from "./requests.js";
-import { retry } from "./routes/runs.js";
 import { GUARDED_ROUTES, OPEN_ROUTES, type Route } from "./routes/table.js";
 import { Service } from "./service.js";
 import { checkedSettings, type Settings } from "./settings.js";

@@ -25,7 +25,9 @@ export function isLeaf({ kind }: Pick<Node, "kind">): boolean {
 export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, after?: Node): Promise<unknown> {
   const { attempts = 1, backoff = 0 } = node.options.retry ?? {};
   while (turnIsOver()) await nextTurn(scope.task);
-  const { recorder } = scope.task;
+  const { recorder, events } = scope.task;
+  // The node may hold the event loop for long.
+  events.sendDue();
   const entry = recorder.start(
     scope.prefix + node.path,
     node.kind,
@@ -38,7 +40,8 @@ export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, afte
     entry.attempts = tries;
     try {
       const value = await traceStep(place, entry, () => tryThroughOutage(node, place, entry, evaluate));
-      await logCompleted(node, place, value, recorder.now() - entry.startedAt);
+      const logging = logCompleted(node, place, value, recorder.now() - entry.startedAt);
+      if (logging !== undefined) await logging;
       if (isLeaf(node) && entry.listed) ({ bytes: entry.bytesOut, tensors: entry.outputs } = weigh(value));
       recorder.end(entry);
       return value;
@@ -63,11 +66,20 @@ export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, afte
   }
 }
 
-export async function logCompleted(node: Node, place: Place, value: unknown, elapsed: number): Promise<void> {
+/** Gives a promise only if the node has a value to show: most have none, and a promise is much of a step's cost. */
+export function logCompleted(
+  node: Node,
+  place: Place,
+  value: unknown,
+  elapsed: number,
+): Promise<void> | void {
   const { emit } = node.options;
-  const event = { type: "step.completed", durationMs: Math.round(elapsed * 100) / 100 } as const;
-  const shown = emit !== undefined && !(value instanceof Finished);
-  logStep(place, shown ? { ...event, value: await emit(value) } : event);
+  const durationMs = Math.round(elapsed * 100) / 100;
+  if (emit === undefined || value instanceof Finished)
+    return logStep(place, { type: "step.completed", durationMs });
+  return Promise.resolve(emit(value)).then((shown) =>
+    logStep(place, { type: "step.completed", durationMs, value: shown }),
+  );
 }
 
 /** An error names the innermost step of this pipeline that it came through. */

@@ -131,8 +131,8 @@ export class ClaimedTask {
         const end = endOf(spec, ending, trace);
         record = () => runs.end(spec.id, end, lease);
       } else {
-        record = () =>
-          runs.commit(lease, { ...result, ...trace, values: this.#tracing.handOn(result.values) });
+        const commit = { values: this.#tracing.handOn(result.values), advance: result.advance, ...trace };
+        record = () => runs.commit(lease, commit);
       }
     } catch (thrown) {
       if (thrown instanceof Interruption) throw thrown;
@@ -148,10 +148,9 @@ export class ClaimedTask {
     const ready = await this.#host.patiently(record);
     if (ending !== undefined && ready !== undefined) this.#recorder.observe?.({ type: "run.ended", ending });
     // A refusal may mean that the write did land and only its reply was lost.
-    const { connection } = this.#host;
-    await this.#host.patiently(() =>
-      ready === undefined ? requeue(connection, spec) : enqueue(connection, spec, ready),
-    );
+    const { connection, patiently } = this.#host;
+    if (ready === undefined) await patiently(() => requeue(connection, spec));
+    else if (ready.length > 0) await patiently(() => enqueue(connection, spec, ready));
   }
 
   async #close(outcome: Closed["outcome"]): Promise<Closed> {
@@ -183,14 +182,14 @@ export class ClaimedTask {
   }
 
   async #runStage(): Promise<TaskResult> {
-    const { spec, lease, crashes, parked, logBytes, input } = this.claim;
+    const { spec, lease, crashes, parked, logBytes } = this.claim;
     const { connection, inference, resources, outageWait, patiently, stalls } = this.#host;
     const { stage, part } = parseStageTask(lease.task);
     const runner = this.#plan.runner(spec.stages, stage);
     const { name } = runner.layout;
     const events = this.#events;
     const recorder = this.#recorder;
-    recorder.bytesIn = input?.length ?? 0;
+    recorder.bytesIn = this.claim.input?.length ?? 0;
 
     if (Date.now() >= spec.deadline) throw deadlineError(spec);
     if (parked) events.withhold();
@@ -238,8 +237,14 @@ export class ClaimedTask {
         recorder.bytesIn += sizeOf(values.filter((bytes) => bytes !== undefined));
         return values;
       };
-      return runner.run(part, { task, lifetime, input, load });
+      return runner.run(part, { task, lifetime, takeInput: () => this.#takeInput(), load });
     });
+  }
+
+  #takeInput(): Uint8Array | undefined {
+    const { input } = this.claim;
+    this.claim.input = undefined;
+    return input;
   }
 
   async #processEndHook(): Promise<void> {

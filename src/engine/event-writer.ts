@@ -6,6 +6,8 @@ import type { LogBatch } from "./ports/run-store.js";
 /** How long an event with no value may wait for company. */
 const LINGER = 20;
 const WITHHOLD = 60_000;
+/** The edge has no `setImmediate`. */
+const atEndOfTurn: (action: () => void) => unknown = globalThis.setImmediate ?? setTimeout;
 
 export interface EventSink {
   /** The log's size when the task began. */
@@ -24,6 +26,7 @@ export class EventWriter {
   #logBytes: number;
   #full = false;
   #closed = false;
+  #due = false;
   #serial = 0;
   #writing: Promise<void> | undefined;
   #cancelWithholding: (() => void) | undefined;
@@ -48,6 +51,11 @@ export class EventWriter {
       const { value: _, ...bare } = event;
       this.#hold(bare);
     }
+  }
+
+  /** Writes the results of steps now, rather than at the end of this turn of the event loop. */
+  sendDue(): void {
+    if (this.#due && !this.#closed) this.#send();
   }
 
   /** Of a run's tasks that call this, only the first logs it. */
@@ -109,7 +117,14 @@ export class EventWriter {
         ? { ...encodeBatch([{ type: "log.truncated", time: event.time }]), once: "truncated" }
         : batch,
     );
-    this.#send();
+    if (event.type === "step.completed") this.#sendSoon();
+    else this.#send();
+  }
+
+  /** Steps that end together share a write, and a task's last ones go with its result. */
+  #sendSoon(): void {
+    if (!this.#due) atEndOfTurn(() => this.sendDue());
+    this.#due = true;
   }
 
   #seal(): void {
@@ -125,6 +140,7 @@ export class EventWriter {
   }
 
   #send(): void {
+    this.#due = false;
     this.#seal();
     if (this.#writing !== undefined || this.#cancelWithholding !== undefined || this.#batches.length === 0)
       return;

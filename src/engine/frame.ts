@@ -63,7 +63,10 @@ export class Frame implements SlotValues {
   release({ reads }: Node): void {
     for (const { key } of reads) {
       const held = this.#held.get(key);
-      if (held !== undefined && --held.readers === 0) this.#held.delete(key);
+      if (held === undefined || --held.readers > 0) continue;
+      // A map's outgrown tables still point here, and an old one would carry the value through young collections.
+      held.value = undefined;
+      this.#held.delete(key);
     }
   }
 }

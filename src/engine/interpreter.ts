@@ -9,7 +9,7 @@ import { Frame, Schedule } from "./frame.js";
 import { infer, stream } from "./model-calls.js";
 import { weigh } from "./profile/weigh.js";
 import { parseInput, parseOutput } from "./schema-checks.js";
-import { logSkipped, type Scope, stepContext, type Try } from "./scope.js";
+import { logSkipped, type Scope, type Try, TryContext } from "./scope.js";
 
 const MAP_CONCURRENCY = 32;
 
@@ -68,12 +68,12 @@ function apply(node: Node, args: unknown, current: Try): unknown {
   }
   switch (node.kind) {
     case "step":
-      return scope.task.recorder.call(current.entry, () => node.run(args, stepContext(current)));
+      return scope.task.recorder.call(current.entry, () => node.run(args, new TryContext(current)));
     case "guard":
       return scope.task.recorder.call(current.entry, () =>
         node.run(
           args,
-          Object.assign(stepContext(current), { finish: (output: unknown) => new Finished(output) }),
+          Object.assign(new TryContext(current), { finish: (output: unknown) => new Finished(output) }),
         ),
       );
     case "infer":

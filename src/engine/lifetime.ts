@@ -68,7 +68,9 @@ export class Lifetime {
         child.abort(new TensorlaneError("cancelled", "A step beside this one failed.", { cause: error }));
       };
       try {
-        Promise.resolve(work(child)).then(succeed, fail);
+        const result = work(child);
+        if (isThenable(result)) Promise.resolve(result).then(succeed, fail);
+        else succeed(result);
       } catch (error) {
         fail(error);
       }
@@ -98,6 +100,10 @@ export class Lifetime {
       cancel();
     }
   }
+}
+
+function isThenable<T>(value: T | PromiseLike<T>): value is PromiseLike<T> {
+  return typeof (value as Partial<PromiseLike<T>> | undefined)?.then === "function";
 }
 
 /** Stops a task without failing its run. No fallback or map catches it. */

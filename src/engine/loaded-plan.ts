@@ -33,7 +33,7 @@ export class LoadedPlan {
 
   /** A run is cut as its record says, even if this release would cut it otherwise. */
   runner(stages: readonly Stage[], index: number): StageRunner {
-    const key = JSON.stringify(stages);
+    const key = stages === this.manifest.stages.fused ? "fused" : JSON.stringify(stages);
     let runners = this.#runners.get(key);
     if (runners === undefined) {
       runners = layOut(this.graph, stages).map((layout) => new StageRunner(this.graph, layout));

@@ -95,16 +95,32 @@ export function logPartial(current: Try, value: unknown): void {
   logStep(current, { type: "step.partial", value });
 }
 
-export function stepContext(current: Try): StepContext {
-  const { task, graph, lifetime, index } = current.scope;
-  return {
-    get signal() {
-      return lifetime.signal;
+/** What a step's function is given. Every field is its own, so that it can be spread. */
+export class TryContext implements StepContext {
+  /** One getter for all: an object literal with its own takes V8's slow path. */
+  static readonly #lazySignal: PropertyDescriptor = {
+    enumerable: true,
+    get(this: TryContext): AbortSignal {
+      return this.#lifetime.signal;
     },
-    runId: task.spec.id,
-    attempt: current.attempt,
-    idempotencyKey: `${task.spec.id}/${current.step}${index.length === 0 ? "" : `/$${index.join(".")}`}`,
-    resources: task.resources.get(graph),
-    emit: (value) => logPartial(current, value),
   };
+
+  declare readonly signal: AbortSignal;
+  readonly runId: string;
+  readonly attempt: number;
+  readonly idempotencyKey: string;
+  readonly resources: unknown;
+  readonly emit: (value: unknown) => void;
+  readonly #lifetime: Lifetime;
+
+  constructor(current: Try) {
+    const { task, graph, lifetime, index } = current.scope;
+    this.runId = task.spec.id;
+    this.attempt = current.attempt;
+    this.idempotencyKey = `${task.spec.id}/${current.step}${index.length === 0 ? "" : `/$${index.join(".")}`}`;
+    this.resources = task.resources.get(graph);
+    this.emit = (value) => logPartial(current, value);
+    this.#lifetime = lifetime;
+    Object.defineProperty(this, "signal", TryContext.#lazySignal);
+  }
 }

@@ -17,8 +17,8 @@ const SPREAD_CONCURRENCY = 1000;
 export interface TaskEnvironment {
   readonly task: TaskContext;
   readonly lifetime: Lifetime;
-  /** The run's input, for its first task. */
-  readonly input: Uint8Array | undefined;
+  /** Gives the run's input, once, to its first task. */
+  readonly takeInput: () => Uint8Array | undefined;
   readonly load: (keys: readonly string[]) => Promise<(Uint8Array | undefined)[]>;
 }
 
@@ -115,12 +115,10 @@ export class StageRunner {
 
   /** Puts what the stage reads, or `only` that, into the frame. Nothing else keeps hold of it. */
   async #fill(frame: Frame, environment: TaskEnvironment, only?: readonly Slot[]): Promise<void> {
-    if (environment.input !== undefined) {
-      frame.publish(
-        INPUT,
-        await parseInput(this.#graph, decodeValue(environment.input), environment.task.spec),
-      );
-    }
+    const input = environment.takeInput();
+    if (input !== undefined)
+      frame.publish(INPUT, await parseInput(this.#graph, decodeValue(input), environment.task.spec));
+    if (this.layout.loads.length === 0) return;
     const loads = this.layout.loads.filter(({ slot }) => only?.some(({ key }) => key === slot.key) ?? true);
     const keys = [...new Set(loads.map(({ from }) => from.key))];
     const values = await loadValues(keys, environment);

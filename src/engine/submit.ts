@@ -1,6 +1,7 @@
 import { hasCode, TensorlaneError } from "../errors.js";
 import type { Priority } from "../pipeline/options.js";
 import type { Manifest } from "../plan/manifest.js";
+import { sizeOf } from "../util/bytes.js";
 import { sha256Hex } from "../util/hash.js";
 import type { TraceHeaders } from "../util/trace-headers.js";
 import { digestInput, encodeInput } from "./input.js";
@@ -72,6 +73,7 @@ export async function prepareRun(
     values: new Map([[INPUT_KEY, bytes]]),
     doneStages: [],
     ready: [FIRST_TASK],
+    watched: false,
     trace: options.trace,
   };
 }
@@ -118,14 +120,10 @@ async function create(
   onceAdmitted?: () => Promise<void>,
 ): Promise<RunSpec | undefined> {
   const { id, pipeline, fingerprint, stages, priority } = run.spec;
-  const queues = Array.from(new Set(stages.map(({ lane }) => lane)), (lane) => ({
-    pipeline,
-    fingerprint,
-    lane,
-  }));
-  const bytes = [...run.values.values()].reduce((sum, value) => sum + value.length, 0);
+  const lanes = [...new Set(stages.map(({ lane }) => lane))];
+  const queues = lanes.map((lane) => ({ pipeline, fingerprint, lane }));
   try {
-    await admission.admit(queues, priority, bytes);
+    await admission.admit(queues, priority, sizeOf([...run.values.values()]));
   } catch (error) {
     // A repeat takes no room.
     const existing = hasCode(error, "overloaded") ? await runs.read(id) : undefined;

@@ -23,6 +23,7 @@ export function stageTaskId({ stage, part }: StageTask): TaskId {
 }
 
 export function parseStageTask(id: TaskId): StageTask {
-  const [stage, part = "whole"] = id.split(".");
-  return { stage: Number(stage), part: part === "whole" || part === "join" ? part : Number(part) };
+  if (!id.includes(".")) return { stage: Number(id), part: "whole" };
+  const [stage, part] = id.split(".");
+  return { stage: Number(stage), part: part === "join" ? part : Number(part) };
 }

@@ -123,12 +123,19 @@ class Writer {
   write(value: unknown): unknown {
     if (typeof value === "string" || typeof value === "boolean" || value === null) return value;
     if (Number.isFinite(value) && !Object.is(value, -0)) return value;
-    if (Array.isArray(value)) return Array.from(value, (item, index) => this.#writeAt(index, item));
+    if (Array.isArray(value)) return this.#writeList(value);
     if (!isPlainObject(value) || Object.hasOwn(value, "$") || Object.hasOwn(value, "__proto__")) {
       return this.#tag(value);
     }
     const written: Record<string, unknown> = {};
     for (const key of Object.keys(value)) written[key] = this.#writeAt(key, value[key]);
+    return written;
+  }
+
+  /** `map` would skip holes, and `Array.from` is several times slower. */
+  #writeList(list: readonly unknown[]): unknown[] {
+    const written: unknown[] = [];
+    for (let index = 0; index < list.length; index++) written.push(this.#writeAt(index, list[index]));
     return written;
   }
 

@@ -44,7 +44,17 @@ export class StoredRun {
   readonly #marks = new Set<string>();
 
   constructor({ spec, values, doneStages, ready }: NewRun) {
-    this.record = { spec, status: "queued", models: [] };
+    // Adding a field to a copy takes V8's slow path, so those that every run gets are here from the start.
+    this.record = {
+      spec,
+      status: "queued",
+      models: [],
+      startedAt: undefined,
+      endedAt: undefined,
+      error: undefined,
+      waitingFor: undefined,
+      erased: false,
+    };
     this.values = new Map(values);
     this.doneStages = new Set(doneStages);
     this.makeReady([...ready]);
@@ -52,7 +62,10 @@ export class StoredRun {
 
   makeReady(tasks: TaskId[]): TaskId[] {
     for (const task of tasks) {
-      const counts = {
+      this.open.set(task, {
+        state: "ready",
+        readyAt: Date.now(),
+        parked: false,
         generation: 0,
         epoch: 0,
         serial: 0,
@@ -60,8 +73,7 @@ export class StoredRun {
         loneCrashes: 0,
         claimedAt: 0,
         protection: 0,
-      };
-      this.open.set(task, { state: "ready", readyAt: Date.now(), parked: false, ...counts });
+      });
     }
     return tasks;
   }

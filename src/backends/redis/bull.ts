@@ -4,6 +4,7 @@ import slotOf from "cluster-key-slot";
 import type { Redis, RedisOptions } from "ioredis";
 import type { Consumer } from "../../engine/ports/backend.js";
 import { settlesWithin } from "../../util/async.js";
+import { corkIfBusy } from "./cork.js";
 import type { Keys } from "./keys.js";
 import type { Link } from "./link.js";
 import type { Servers } from "./servers.js";
@@ -12,6 +13,8 @@ import type { Servers } from "./servers.js";
 const SOCKET_TIMEOUT = 10_000;
 /** With its jobs done, a worker only has a few writes left, unless Redis is down. */
 const CLOSE_TIME_LIMIT = 2000;
+/** A job fails only when Redis or a worker misbehaves. It is kept for an operator to see, and replaced. */
+const KEEP_FAILED = { age: 24 * 60 * 60, count: 1000 };
 
 /** A BullMQ worker that was waiting for a job when it was paused would still take one. */
 class PausableWorker extends Worker {
@@ -58,6 +61,7 @@ export class Bull {
       const work = handle(job.data).finally(() => inHand.delete(work));
       inHand.add(work);
       const delay = await work;
+      corkIfBusy(connection.stream, inHand.size);
       if (delay === undefined) return;
       await job.moveToDelayed(Date.now() + delay, token);
       throw new DelayedError();
@@ -66,6 +70,8 @@ export class Bull {
       connection,
       prefix: keys.queues,
       concurrency,
+      removeOnComplete: { count: 0 },
+      removeOnFail: KEEP_FAILED,
       // A killed worker's job runs elsewhere after the lock's time and up to two checks.
       lockDuration,
       lockRenewTime: lockDuration / 4,

@@ -17,8 +17,6 @@ import type { Bull } from "./bull.js";
 import { keepAlive } from "./heartbeat.js";
 
 const JOB_VERSION = 1;
-/** A job fails only when Redis or a worker misbehaves. It is kept for an operator to see, and replaced. */
-const KEEP_FAILED = { age: 24 * 60 * 60, count: 1000 };
 
 interface JobData extends Ticket {
   readonly version: typeof JOB_VERSION;
@@ -70,15 +68,17 @@ export class RedisJobQueue implements JobQueue {
 
   consume(queue: AnyQueue, concurrency: number, handler: JobHandler): Consumer {
     return this.#bull.work(queueName(queue), concurrency, async (data) => {
-      const { version, ...ticket } = data as JobData;
+      const { version, runId, task, generation } = data as JobData;
       checkFormatVersion("job", version, JOB_VERSION);
-      return handler(ticket);
+      return handler({ runId, task, generation });
     });
   }
 }
 
 /** BullMQ takes jobs with no priority first, then the lowest number. */
 function optionsFor(job: Job): JobsOptions {
-  const order = job.priority === "live" ? { lifo: job.continues } : { priority: job.continues ? 1 : 2 };
-  return { jobId: jobId(job), removeOnComplete: true, removeOnFail: KEEP_FAILED, ...order };
+  const id = jobId(job);
+  return job.priority === "live"
+    ? { jobId: id, lifo: job.continues }
+    : { jobId: id, priority: job.continues ? 1 : 2 };
 }

@@ -3,32 +3,34 @@ import type { RunIndex } from "../../engine/ports/run-store.js";
 export const SHARDS = 64;
 
 export type RunKeys = [record: string, open: string, values: string, log: string, profile: string];
-export type IndexKeys = [
-  due: string,
-  expiring: string,
-  all: string,
-  active: string,
-  stopped: string,
-  ended: string,
-];
+export type IndexKeys = [due: string, expiring: string, all: string, active: string, stopped: string];
+
+/** Lua that names a run's other keys, given its record. Each key that is sent costs ioredis more than this does. */
+export const RUN_KEYS = `
+local record = KEYS[1]
+local open, values, log, profile = record .. ':open', record .. ':values', record .. ':log', record .. ':profile'`;
+
+/** The same for the indexes of its shard. */
+export const INDEX_KEYS = `
+local shard = string.match(record, '^[^}]*}:')
+local due, expiring, all = shard .. 'due', shard .. 'expiring', shard .. 'all'
+local active, stopped, ended = shard .. 'active', shard .. 'stopped', shard .. 'ended'`;
 
 /** Names in Redis. A run's keys share a hash tag with its shard's indexes, so one script can write them all. */
 export class Keys {
   readonly prefix: string;
-  readonly #indexes: readonly IndexKeys[];
 
   constructor(prefix: string) {
     this.prefix = prefix;
-    const names = ["due", "expiring", "all", "active", "stopped", "ended"] as const;
-    this.#indexes = Array.from(
-      { length: SHARDS },
-      (_, shard) => names.map((name) => this.index(name, shard)) as IndexKeys,
-    );
   }
 
   run(runId: string): RunKeys {
-    const record = this.records(shardOf(runId)) + runId;
+    const record = this.record(runId);
     return [record, `${record}:open`, `${record}:values`, `${record}:log`, `${record}:profile`];
+  }
+
+  record(runId: string): string {
+    return this.records(shardOf(runId)) + runId;
   }
 
   /** What comes before the id, in the name of each record of a shard. */
@@ -45,8 +47,10 @@ export class Keys {
     return `${this.prefix}:{${shard}}:${name}`;
   }
 
+  /** The sorted sets. */
   indexes(shard: number): IndexKeys {
-    return this.#indexes[shard] as IndexKeys;
+    const names = ["due", "expiring", "all", "active", "stopped"] as const;
+    return names.map((name) => this.index(name, shard)) as IndexKeys;
   }
 
   plans(pipeline: string): [manifests: string, registered: string, workers: string] {

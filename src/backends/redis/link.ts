@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import type { Redis, RedisOptions } from "ioredis";
 import type { TensorlaneError } from "../../errors.js";
 import { labelOf } from "./address.js";
+import { corkIfBusy } from "./cork.js";
 import { isMisdirected, outage, translate } from "./faults.js";
 import { type Servers, SILENCE_LIMIT } from "./servers.js";
 import { SlotProbe } from "./slot-probe.js";
@@ -10,8 +11,6 @@ import { SlotProbe } from "./slot-probe.js";
 const TICK = 250;
 /** A large write is silent for longer: this allows for a link of 5 MB a second. */
 const BYTES_PER_MILLISECOND = 5000;
-/** With more calls than this in flight, throughput matters more than the latency of one. */
-const BUSY = 2;
 const CLOSED = "the connection was closed";
 
 type Command<T> = (client: Redis) => Promise<T>;
@@ -131,11 +130,7 @@ export class Link {
   #send(call: Call, client: Redis): void {
     const socket = client.stream;
     call.sentOn = socket;
-    // Under load, the commands of one turn of the event loop share a system call.
-    if (socket.writableCorked === 0 && (call.line?.calls.size ?? 0) > BUSY) {
-      socket.cork();
-      setImmediate(() => socket.uncork());
-    }
+    corkIfBusy(socket, call.line?.calls.size ?? 0);
     call.command(client).then(
       (reply) => {
         call.line?.calls.delete(call);

@@ -12,18 +12,19 @@
  * Recording a task removes it from `open`, so whatever a commit counts is counted once.
  */
 import { LOG_PAGE_BYTES } from "../../engine/ports/run-store.js";
+import { INDEX_KEYS, RUN_KEYS } from "./keys.js";
 import { script } from "./script.js";
 
 /** A larger last event is fetched rather than published: Redis drops a subscriber that falls far behind. */
 const MAX_PUBLISHED_BYTES = 16_384;
+/** A larger input is fetched apart from its claim: Lua hashes every byte of a string that passes through it. */
+const MAX_CLAIMED_BYTES = 16_384;
 
 /**
- * KEYS are `Keys.run`, then, where a script needs them, `Keys.indexes`. ARGV is `given`, as JSON, then binary data
- * and users' text, which `take` reads in order. All but `create` may run when Redis is full, so that runs under
- * way can finish and free their memory.
+ * The one key is the run's record. ARGV is `given`, as JSON, then binary data and users' text, which `take` reads in
+ * order. All but `create` may run when Redis is full, so that runs under way can finish and free their memory.
  */
-const PRELUDE = `
-local record, open, values, log, profile, due, expiring, all, active, stopped, ended = unpack(KEYS)
+const PRELUDE = `${RUN_KEYS}
 local given, taken = cjson.decode(ARGV[1]), 1
 local function take() taken = taken + 1 return ARGV[taken] end
 
@@ -44,7 +45,7 @@ end
 local function hasEnded(status) return status ~= 'queued' and status ~= 'running' end
 `;
 
-const WRITING = `
+const WRITING = `${INDEX_KEYS}
 local ready = {}
 local function makeReady(id)
   redis.call('HSET', open, id, '{"generation":0,"epoch":0,"crashes":0,"loneCrashes":0,"state":"ready","readyAt":' .. given.now .. '}')
@@ -56,15 +57,19 @@ end
 local function storeTrace(news)
   for _ = 1, given.models do redis.call('HSET', record, 'model:' .. take(), 1) end
   if given.profile then redis.call('RPUSH', profile, take()) end
+  if #given.log == 0 then return end
+  local seq, logBytes = unpack(redis.call('HMGET', record, 'seq', 'logBytes'))
   local bytes
+  seq, logBytes = seq or 0, logBytes or 0
   for _, batch in ipairs(given.log) do
     bytes = take()
     if not batch.once or redis.call('HSETNX', record, 'once:' .. batch.once, 1) == 1 then
-      redis.call('XADD', log, redis.call('HINCRBY', record, 'seq', batch.count) .. '-0', 'events', bytes)
-      if news == 'more' then redis.call('HINCRBY', record, 'logBytes', #bytes) end
+      seq, logBytes = seq + batch.count, logBytes + #bytes
+      redis.call('XADD', log, seq .. '-0', 'events', bytes)
     end
   end
-  if bytes then redis.call('PUBLISH', given.channel, news) end
+  redis.call('HSET', record, 'seq', seq, 'logBytes', logBytes)
+  redis.call('PUBLISH', given.channel, news)
   return bytes
 end
 local function erase()
@@ -110,8 +115,10 @@ writeTask(task)
 return task.generation`,
 );
 
-/** A `0` says that the task is busy. */
-export const claim = script<[spec: Buffer, state: Buffer, logBytes: number, input: Buffer | null] | 0 | null>(
+/** A `0` says that the task is busy, and a `1` for the input that it is to be fetched. */
+export const claim = script<
+  [spec: Buffer, state: Buffer, logBytes: number, input: Buffer | 1 | null] | 0 | null
+>(
   "claim",
   `${WRITES}
 local task = ticketedTask()
@@ -128,7 +135,9 @@ if task.delivery ~= given.delivery then
   writeTask(task)
 end
 if status == 'queued' then redis.call('HSET', record, 'status', 'running', 'startedAt', given.now) end
-return { spec, cjson.encode(task), tonumber(logBytes or 0), given.task == '0' and redis.call('HGET', values, '$input') }`,
+local input = given.task == '0' and
+  (redis.call('HSTRLEN', values, '$input') > ${MAX_CLAIMED_BYTES} and 1 or redis.call('HGET', values, '$input'))
+return { spec, cjson.encode(task), tonumber(logBytes or 0), input }`,
 );
 
 export const holds = script<1 | null>("holds", `${READS} return leasedTask() and 1`);

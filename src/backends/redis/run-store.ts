@@ -1,23 +1,24 @@
 import { firstCheckAt } from "../../engine/lifecycle.js";
-import type {
-  Claim,
-  Commit,
-  End,
-  Lease,
-  Listed,
-  LogBatch,
-  LogPage,
-  NewRun,
-  RunQuery,
-  RunStore,
-  Ticket,
-  Trace,
+import {
+  type Claim,
+  type Commit,
+  type End,
+  INPUT_KEY,
+  type Lease,
+  type Listed,
+  type LogBatch,
+  type LogPage,
+  type NewRun,
+  type RunQuery,
+  type RunStore,
+  type Ticket,
+  type Trace,
 } from "../../engine/ports/run-store.js";
 import type { Delivery, ListPosition, RunRecord, RunSpec, RunStatus } from "../../engine/record.js";
 import type { TaskId } from "../../engine/task.js";
 import { asBuffer } from "../../util/buffer.js";
 import { Inbox } from "./inbox.js";
-import { type Keys, SHARDS, shardOf } from "./keys.js";
+import { type Keys, SHARDS } from "./keys.js";
 import type { Link } from "./link.js";
 import { listRuns } from "./run-list.js";
 import { doneStagesOf, parseRecord, parseSpec, type TaskState } from "./run-record.js";
@@ -26,12 +27,6 @@ import type { Script, ScriptArgument } from "./script.js";
 import type { Subscriber } from "./subscriber.js";
 
 const LOG_PAGE = 256;
-const INDEXING: ReadonlySet<Script<unknown>> = new Set([
-  scripts.create,
-  scripts.commit,
-  scripts.end,
-  scripts.erase,
-]);
 
 export class RedisRunStore implements RunStore {
   readonly #link: Link;
@@ -101,7 +96,10 @@ export class RedisRunStore implements RunStore {
     const reply = await this.#run(scripts.claim, runId, { task, generation, delivery, now: Date.now() });
     if (reply === null) return undefined;
     if (reply === 0) return "busy";
-    const [stored, state, logBytes, input] = reply;
+    const [stored, state, logBytes, claimed] = reply;
+    const input = claimed === 1 ? (await this.load(runId, [INPUT_KEY]))[0] : claimed;
+    // The run has ended since, and its values are freed.
+    if (input === undefined) return undefined;
     const spec = parseSpec(stored);
     const {
       epoch,
@@ -148,7 +146,7 @@ export class RedisRunStore implements RunStore {
     log: readonly LogBatch[],
   ): Promise<number | undefined> {
     const trace = { log, models: [] };
-    const given = { task, epoch, serial, ...this.#describe(runId, trace) };
+    const given = this.#describe(runId, trace, { task, epoch, serial });
     return (await this.#run(scripts.append, runId, given, traceData(trace))) ?? undefined;
   }
 
@@ -163,17 +161,25 @@ export class RedisRunStore implements RunStore {
 
   async commit({ runId, task, epoch }: Lease, commit: Commit): Promise<TaskId[] | undefined> {
     const { values, advance } = commit;
-    const given = { task, epoch, advance, values: values.size, ...this.#describe(runId, commit) };
+    const given = this.#describe(runId, commit, { task, epoch, advance, values: values.size });
     return (await this.#run(scripts.commit, runId, given, [...valueData(values), ...traceData(commit)]))?.map(
       String,
     );
   }
 
   async end(runId: string, end: End, lease?: Lease): Promise<TaskId[] | undefined> {
-    const { status, error, closing, keepFor } = end;
+    const { pipeline, status, error, closing, keepFor } = end;
     const { stopChannel } = this.#keys;
-    const outcome = { pipeline: end.pipeline, status, closing, keepFor, stopChannel };
-    const given = { task: lease?.task, epoch: lease?.epoch, ...outcome, ...this.#describe(runId, end) };
+    const { task, epoch } = lease ?? {};
+    const given = this.#describe(runId, end, {
+      task,
+      epoch,
+      pipeline,
+      status,
+      closing,
+      keepFor,
+      stopChannel,
+    });
     return (
       await this.#run(scripts.end, runId, given, [...traceData(end), JSON.stringify(error ?? null)])
     )?.map(String);
@@ -224,21 +230,20 @@ export class RedisRunStore implements RunStore {
   }
 
   #fields(runId: string): Promise<Record<string, string>> {
-    const [record] = this.#keys.run(runId);
-    return this.#link.call((client) => client.hgetall(record));
+    return this.#link.call((client) => client.hgetall(this.#keys.record(runId)));
   }
 
-  /** What a script needs in order to take `traceData`. */
-  #describe(runId: string, { log, models, profile }: Trace): object {
+  /** Adds to `given` what a script needs in order to take `traceData`. */
+  #describe(runId: string, { log, models, profile }: Trace, given: object): object {
     const batches = log.map(({ count, once }) => ({ count, once }));
-    return {
+    return Object.assign(given, {
       id: runId,
       now: Date.now(),
       channel: this.#keys.logChannel(runId),
       models: models.length,
       profile: profile === undefined ? undefined : true,
       log: batches,
-    };
+    });
   }
 
   #run<Reply>(
@@ -247,15 +252,16 @@ export class RedisRunStore implements RunStore {
     given: object,
     data: ScriptArgument[] = [],
   ): Promise<Reply> {
-    const own = this.#keys.run(runId);
-    const keys = INDEXING.has(script) ? [...own, ...this.#keys.indexes(shardOf(runId))] : own;
+    const keys = [this.#keys.record(runId)];
     const bytes = data.reduce<number>((sum, part) => sum + (typeof part === "object" ? part.length : 0), 0);
     return this.#link.call((client) => script(client, keys, [JSON.stringify(given), ...data]), bytes);
   }
 }
 
 function valueData(values: ReadonlyMap<string, Uint8Array>): ScriptArgument[] {
-  return [...values].flatMap(([key, bytes]) => [key, asBuffer(bytes)]);
+  const data: ScriptArgument[] = [];
+  for (const [key, bytes] of values) data.push(key, asBuffer(bytes));
+  return data;
 }
 
 function traceData({ log, models, profile }: Trace): ScriptArgument[] {

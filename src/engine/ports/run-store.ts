@@ -47,8 +47,8 @@ export interface Claim {
   readonly logBytes: number;
   /** When the task became ready, by the clock of the process that made it so. */
   readonly readyAt: number;
-  /** Only for the first task. */
-  readonly input?: Uint8Array;
+  /** Only for the first task, which clears it once it is read: a claim lasts as long as its task. */
+  input?: Uint8Array;
 }
 
 /** Events that are stored together. */

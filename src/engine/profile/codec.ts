@@ -38,15 +38,22 @@ interface Stored {
   readonly rows: readonly Row[];
 }
 
-export function encodeProfile({ steps, ...job }: JobProfile): string {
+export function encodeProfile(profile: JobProfile): string {
+  const traits: Traits[] = [];
   const known = new Map<string, number>();
-  const rows = steps.map((step): Row => {
-    const traits = JSON.stringify(traitsOf(step));
-    if (!known.has(traits)) known.set(traits, known.size);
+  const placeTraits = (step: StepProfile): number => {
+    const own = traitsOf(step);
+    // Outside a map a step runs once, and has nobody to share with.
+    if (step.index.length === 0) return traits.push(own) - 1;
+    const key = JSON.stringify(own);
+    if (!known.has(key)) known.set(key, traits.push(own) - 1);
+    return known.get(key) as number;
+  };
+  const rows = profile.steps.map((step): Row => {
     const { index, startedAt, durationMs, blockingMs, bytesIn, bytesOut, model } = step;
-    const start = toMicros(startedAt - job.startedAt);
+    const start = toMicros(startedAt - profile.startedAt);
     const row: Row = [
-      known.get(traits) as number,
+      placeTraits(step),
       index,
       start,
       toMicros(durationMs),
@@ -57,13 +64,16 @@ export function encodeProfile({ steps, ...job }: JobProfile): string {
     if (model?.batchSize !== undefined) row[7] = [model.batchSize, toMicros(model.waitMs ?? 0)];
     return row;
   });
-  job.durationMs = rounded(job.durationMs);
-  job.backendMs = rounded(job.backendMs);
-  job.claimMs = rounded(job.claimMs);
-  job.loopMs &&= rounded(job.loopMs);
-  job.unlisted = job.unlisted.map((sum) => ({ ...sum, durationMs: rounded(sum.durationMs) }));
-  const traits = [...known.keys()].join();
-  return `{"version":${PROFILE_VERSION},"job":${JSON.stringify(job)},"traits":[${traits}],"rows":${JSON.stringify(rows)}}`;
+  const job = {
+    ...profile,
+    steps: undefined,
+    durationMs: rounded(profile.durationMs),
+    backendMs: rounded(profile.backendMs),
+    claimMs: rounded(profile.claimMs),
+    loopMs: profile.loopMs && rounded(profile.loopMs),
+    unlisted: profile.unlisted.map((sum) => ({ ...sum, durationMs: rounded(sum.durationMs) })),
+  };
+  return JSON.stringify({ version: PROFILE_VERSION, job, traits, rows } satisfies Stored);
 }
 
 export function decodeProfile(json: string): JobProfile {

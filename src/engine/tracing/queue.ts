@@ -21,6 +21,7 @@ export function traceSubmit(
   given: TraceHeaders | undefined,
   send: (stored: TraceHeaders | undefined) => Promise<RunSpec>,
 ): Promise<RunSpec> {
+  if (given === undefined && !(OPENTELEMETRY in globalThis)) return send(undefined);
   const active = context.active();
   const parent = trace.getSpan(active) ? active : contextFrom(given, active);
   // A retry's spec comes with the trace of the original.
@@ -54,9 +55,12 @@ export class JobTrace {
     this.#runs = runs;
   }
 
-  async run<T>(work: () => Promise<T>): Promise<T> {
+  run<T>(work: () => Promise<T>): Promise<T> {
+    return OPENTELEMETRY in globalThis ? this.#runTraced(work) : work();
+  }
+
+  async #runTraced<T>(work: () => Promise<T>): Promise<T> {
     const { spec, lease } = this.#claim;
-    if (!(OPENTELEMETRY in globalThis)) return work();
     const parent = (this.#parent = contextFrom(spec.trace ?? (await this.#loadRoot())));
     const { part } = parseStageTask(lease.task);
     if (typeof part === "number" && part >= TRACED_ITEMS) return context.with(parent, work);

@@ -21,8 +21,8 @@ const LONGEST_PROTECTION = 10 * 60_000;
 /** Turns delivered jobs into claimed tasks, and stops those whose run no longer wants them. */
 export class Processor {
   readonly #host: TaskHost;
-  /** Each with the time at which it was claimed. */
-  readonly #active = new Map<ClaimedTask, number>();
+  /** Not a `Map`, whose outgrown tables would keep ended tasks until a full garbage collection. */
+  readonly #active: { readonly task: ClaimedTask; readonly claimedAt: number }[] = [];
   readonly #lifetime = new Lifetime();
   readonly #isolation = new Isolation();
   readonly #id = crypto.randomUUID();
@@ -80,7 +80,7 @@ export class Processor {
   }
 
   checkLeases(runId: string): void {
-    for (const task of this.#active.keys()) if (task.claim.spec.id === runId) void this.#checkLease(task);
+    for (const { task } of this.#active) if (task.claim.spec.id === runId) void this.#checkLease(task);
   }
 
   /** Abandons every task in hand, for another worker to take. */
@@ -88,7 +88,7 @@ export class Processor {
     const reason = new Interruption("shutdown", "The worker is shutting down.");
     this.#lifetime.abort(reason);
     this.#host.stalls?.stop();
-    for (const task of this.#active.keys()) task.lifetime.abort(reason);
+    for (const { task } of this.#active) task.lifetime.abort(reason);
   }
 
   async #supervise(task: ClaimedTask): Promise<number | undefined> {
@@ -104,11 +104,12 @@ export class Processor {
     };
     scheduleCheck();
     if (this.#lifetime.reason !== undefined) task.lifetime.abort(this.#lifetime.reason);
-    this.#active.set(task, Date.now());
+    const entry = { task, claimedAt: Date.now() };
+    this.#active.push(entry);
     try {
       return await task.process();
     } finally {
-      this.#active.delete(task);
+      this.#active.splice(this.#active.indexOf(entry), 1);
       cancelCheck();
     }
   }
@@ -125,9 +126,9 @@ export class Processor {
   #stalled(warning: Error): void {
     const { connection, onError } = this.#host;
     onError(warning);
-    for (const [{ claim }, claimedAt] of this.#active) {
+    for (const { task, claimedAt } of this.#active) {
       const duration = Math.min(2 * (Date.now() - claimedAt), LONGEST_PROTECTION);
-      connection.runs.protect(claim.lease, duration).catch(onError);
+      connection.runs.protect(task.claim.lease, duration).catch(onError);
     }
   }
 }

@@ -135,8 +135,11 @@ export class Client {
 
   #track<T>(call: () => Promise<T>): Promise<T> {
     if (this.#closing !== undefined) return Promise.reject(closedError());
-    const result = call().finally(() => this.#pending.delete(result));
-    this.#pending.add(result);
+    const result = call();
+    // Not the result itself, which the set's outgrown tables would keep, and with it the run's output.
+    const forget = (): void => void this.#pending.delete(settled);
+    const settled = result.then(forget, forget);
+    this.#pending.add(settled);
     return result;
   }
 }

@@ -1,5 +1,6 @@
 import { TensorlaneError } from "../errors.js";
 import { modelKey } from "../inference/model-server.js";
+import type { Model } from "../pipeline/model.js";
 import type { InferParameters, Sequence } from "../pipeline/options.js";
 import type { ModelName, SharedMemorySpan, WireCall } from "./wire.js";
 
@@ -14,11 +15,20 @@ export function sequenceParameters({ id, start = false, end = false }: Sequence)
   return { sequence_id: id, sequence_start: start, sequence_end: end };
 }
 
-/** To Triton, 7 and "7" are different sequences. */
-export function sequenceOf(
+/** What a pipeline's step, or a caller of the client, says of a call. */
+type CallDetails = Omit<WireCall, "unary" | "sequence"> & { readonly sequence?: Sequence };
+
+export function toWireCall(
   model: ModelName,
-  { id, start = false, end = false }: Sequence,
-): WireCall["sequence"] {
+  transport: Model["transport"],
+  { signal, headers, priority, sequence, compression }: CallDetails,
+): WireCall {
+  const unary = transport === "unary";
+  return { signal, headers, priority, unary, sequence: sequence && sequenceOf(model, sequence), compression };
+}
+
+/** To Triton, 7 and "7" are different sequences. */
+function sequenceOf(model: ModelName, { id, start = false, end = false }: Sequence): WireCall["sequence"] {
   return { key: `${modelKey(model)}/${typeof id === "string" ? "text" : "number"}/${id}`, start, end };
 }
 

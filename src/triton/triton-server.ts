@@ -10,8 +10,8 @@ import { countersOf } from "./counters.js";
 import { Fleet } from "./fleet.js";
 import { toServedModel } from "./model-config.js";
 import type { LinkSettings } from "./options.js";
-import { sequenceOf, sequenceParameters } from "./request.js";
-import type { ControlRpcs, InferReply, InferRequest, Platform, WireCall } from "./wire.js";
+import { sequenceParameters, toWireCall } from "./request.js";
+import type { ControlRpcs, InferReply, InferRequest, Platform } from "./wire.js";
 
 /** A Triton, or another server of its protocol, as pipelines call it. */
 export class TritonServer implements ModelServer {
@@ -46,11 +46,13 @@ export class TritonServer implements ModelServer {
   }
 
   async infer(call: ModelCall): Promise<ModelReply> {
-    return this.#toReply(call, await this.#fleet.infer(this.#toRequest(call), toWireCall(call)));
+    const wireCall = toWireCall(call.model, call.model.transport, call);
+    return this.#toReply(call, await this.#fleet.infer(this.#toRequest(call), wireCall));
   }
 
   async *stream(call: ModelCall): AsyncGenerator<ModelReply> {
-    for await (const reply of this.#fleet.stream(this.#toRequest(call), toWireCall(call))) {
+    const wireCall = toWireCall(call.model, call.model.transport, call);
+    for await (const reply of this.#fleet.stream(this.#toRequest(call), wireCall)) {
       yield this.#toReply(call, reply);
     }
   }
@@ -113,14 +115,4 @@ export class TritonServer implements ModelServer {
       version: modelVersion,
     };
   }
-}
-
-function toWireCall({ model, signal, priority, sequence, headers }: ModelCall): WireCall {
-  return {
-    headers,
-    signal,
-    priority,
-    unary: model.transport === "unary",
-    sequence: sequence && sequenceOf(model, sequence),
-  };
 }

@@ -14,7 +14,7 @@ const ending = (status) => ({
 });
 
 describeBackends("the run store", (fresh) => {
-  async function newRun() {
+  async function newRun(input = Buffer.from("input")) {
     const connection = fresh().connect(() => {});
     onTestFinished(() => connection.close());
     const { runs } = connection;
@@ -22,7 +22,7 @@ describeBackends("the run store", (fresh) => {
     const spec = { version: 1, id, createdAt: Date.now(), deadline: Date.now() + 60_000 };
     await runs.create({
       spec,
-      values: new Map([["$input", Buffer.from("input")]]),
+      values: new Map([["$input", input]]),
       doneStages: [],
       ready: ["0"],
     });
@@ -68,6 +68,25 @@ describeBackends("the run store", (fresh) => {
     expect(await log()).toEqual(["1 a", "2 b", "3 cancelled"]);
     expect(await runs.tickets(id)).toEqual([]);
   });
+
+  it.each([16_384, 16_385, 32_768, 300_000])(
+    "keeps values of %i bytes, beside text and small ones",
+    async (size) => {
+      const large = Buffer.alloc(size, "$2\r\n\xff", "latin1");
+      const { runs, id, claim, log } = await newRun(large);
+      const { input, lease } = await claim("0");
+      const values = new Map([
+        ["größe", large],
+        ["empty", Buffer.alloc(0)],
+        ["again", large],
+      ]);
+      await runs.commit(lease, commitOf(stage(0), [batch("é")], values));
+      const [first, empty, again] = await runs.load(id, [...values.keys()]);
+      expect([input, first, again].map((bytes) => large.equals(bytes))).toEqual([true, true, true]);
+      expect(empty).toHaveLength(0);
+      expect(await log()).toEqual(["1 é"]);
+    },
+  );
 
   it("gives the same lease to a claim that is repeated", async () => {
     const { claim } = await newRun();

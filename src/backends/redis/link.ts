@@ -24,8 +24,18 @@ interface Line {
   lastError?: TensorlaneError;
 }
 
-interface Call {
+interface Errand {
   readonly command: Command<unknown>;
+  resolve(reply: unknown): void;
+  reject(error: TensorlaneError): void;
+}
+
+interface Call {
+  /**
+   * Cleared when the call ends. A `Set` keeps its outgrown tables until a full garbage collection, and through this
+   * they would keep the values sent and received, which brings on such collections.
+   */
+  errand: Errand | undefined;
   readonly slot: number;
   readonly bytes: number;
   /** Milliseconds since it began, or since the server was last heard from. */
@@ -34,8 +44,6 @@ interface Call {
   sentOn?: Socket;
   /** Why a server turned it away. Such a reply is no sign of progress. */
   misdirection?: unknown;
-  resolve(reply: unknown): void;
-  reject(error: TensorlaneError): void;
 }
 
 /**
@@ -71,7 +79,7 @@ export class Link {
     return new Promise<T>((resolve, reject) => {
       if (this.#closed) return reject(outage(this.address, CLOSED));
       this.#watchdog ??= setInterval(() => this.#tick(), TICK);
-      this.#dispatch({ command, slot, bytes, silence: 0, resolve, reject });
+      this.#dispatch({ errand: { command, resolve, reject }, slot, bytes, silence: 0 });
     });
   }
 
@@ -131,11 +139,8 @@ export class Link {
     const socket = client.stream;
     call.sentOn = socket;
     corkIfBusy(socket, call.line?.calls.size ?? 0);
-    call.command(client).then(
-      (reply) => {
-        call.line?.calls.delete(call);
-        call.resolve(reply);
-      },
+    call.errand?.command(client).then(
+      (reply) => this.#end(call)?.resolve(reply),
       (error: unknown) => {
         if (isMisdirected(error)) call.misdirection = error;
         // Once its socket is closing, the call waits for the next one.
@@ -145,8 +150,14 @@ export class Link {
   }
 
   #fail(call: Call, error: unknown): void {
+    this.#end(call)?.reject(this.translate(error));
+  }
+
+  #end(call: Call): Errand | undefined {
+    const { errand } = call;
+    call.errand = undefined;
     call.line?.calls.delete(call);
-    call.reject(this.translate(error));
+    return errand;
   }
 
   #tick(): void {

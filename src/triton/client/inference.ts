@@ -3,7 +3,7 @@ import { modelKey } from "../../inference/model-server.js";
 import type { Model } from "../../pipeline/model.js";
 import { mapValues } from "../../util/objects.js";
 import type { Fleet } from "../fleet.js";
-import { sequenceOf } from "../request.js";
+import { toWireCall } from "../request.js";
 import type { InferReply, InferRequest, WireCall } from "../wire.js";
 import type { Call, Caller } from "./caller.js";
 import { toRequest } from "./infer-request.js";
@@ -26,7 +26,18 @@ export function inferenceMethods(fleet: Fleet, caller: Caller): Inferring & Stre
     call: Call,
     send: Send<T>,
   ): Promise<T> {
-    const wireCall = toWireCall(model, request, options, call);
+    const {
+      sequence,
+      compression,
+      transport = typeof model === "string" ? undefined : model.transport,
+    } = options;
+    const wireCall = toWireCall(request.model, transport, {
+      signal: call.signal,
+      headers: call.headers,
+      priority: "live",
+      sequence,
+      compression,
+    });
     const key = modelKey(request.model);
     const attempt = async (): Promise<T> => {
       if (options.outputs !== undefined) await signatures.checkClassified(request, call);
@@ -96,21 +107,4 @@ function wantedOutputs(model: Model | string, { outputs }: InferRequest): InferR
 /** A sequence's model may have seen the call, and a caller who bounds the wait in the queue wants no second wait. */
 function isRepeatable({ sequence, queueTimeout }: InferOptions): boolean {
   return sequence === undefined && queueTimeout === undefined;
-}
-
-function toWireCall(
-  model: Model | string,
-  request: InferRequest,
-  options: InferOptions,
-  call: Call,
-): WireCall {
-  const transport = options.transport ?? (typeof model === "string" ? undefined : model.transport);
-  return {
-    signal: call.signal,
-    headers: call.headers,
-    priority: "live",
-    unary: transport === "unary",
-    sequence: options.sequence && sequenceOf(request.model, options.sequence),
-    compression: options.compression,
-  };
 }

@@ -29,6 +29,8 @@ it.each([
   ["redis+cluster://:secret@a:1/2", "no database"],
   ["redis+cluster://:secret@a:1,", "host:port[,host:port...]"],
   ["redis+sentinel://:secret@a:1", "/master-name"],
+  ["6379", "both host and port"],
+  ["redis+cluster://:secret@a:7000,7001", "both host and port"],
   ["redis://a:1?secret=1", "takes only ca, cert"],
   ["redis://a:1?ca=ca.pem", "(with rediss)"],
   ["rediss://:secret@a:1?ca=absent.pem", "absent.pem"],

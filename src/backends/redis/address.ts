@@ -79,6 +79,12 @@ export function parseAddress(given: string, tls?: TlsOptions): Address {
     host: hostname.replace(/^\[|\]$/g, ""),
     port: Number(port || (topology === "sentinel" ? 26379 : 6379)),
   }));
+  // The system would read such a name as an IPv4 address, and dial a stranger.
+  if (endpoints.some(({ host }) => /^\d+$/.test(host))) {
+    throw invalidConfig(
+      "The Redis address has a number for its host. Give both host and port, as in localhost:6379.",
+    );
+  }
   const name = decoded(path.groups?.name);
   const { sentinelUsername, sentinelPassword } = parameters;
   return {

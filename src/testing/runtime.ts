@@ -1,9 +1,8 @@
-import { closest } from "fastest-levenshtein";
-import { invalidConfig } from "../errors.js";
-import { type Block, nodesByPath } from "../pipeline/graph.js";
+import { type Block, type Graph, nodesByPath } from "../pipeline/graph.js";
 import { graphOf, type Pipeline } from "../pipeline/handle.js";
 import type { WorkOptions } from "../runtime/options.js";
 import { createRuntime, type Runtime } from "../runtime/runtime.js";
+import { checkShape, oneOf } from "./checks.js";
 import { type FakeModel, FakeModels } from "./fake-model.js";
 import { type Fault, Faults } from "./faults.js";
 import { type FakeStep, TestHarness } from "./harness.js";
@@ -28,17 +27,15 @@ export interface TestRuntime extends Runtime {
  * its arguments.
  */
 export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
+  checkShape(given);
   const { pipelines, models = [], steps = {}, faults = [], ...work } = given;
-  if (!(pipelines?.length > 0))
-    throw invalidConfig("Give createTestRuntime the pipelines under test, in pipelines.");
-  const paths = pipelines.flatMap((pipeline) => stepsIn(graphOf(pipeline).body));
-  const known = (step: string): string => {
-    if (paths.includes(step)) return step;
-    throw invalidConfig(
-      `There is no step "${step}".${paths.length > 0 ? ` The nearest is "${closest(step, paths)}".` : ""}`,
-    );
-  };
+  const graphs = pipelines.map(graphOf);
+  const known = oneOf(
+    "step",
+    graphs.flatMap(({ body }) => stepsIn(body)),
+  );
   for (const step of [...Object.keys(steps), ...faults.map((fault) => fault.step)]) known(step);
+  Object.keys(work.resources ?? {}).forEach(oneOf("resource", graphs.flatMap(resourcesOf)));
 
   const harness = new TestHarness(new FakeModels(models), new Map(Object.entries(steps)), new Faults(faults));
   const runtime = createRuntime({ ...work, pipelines, harness });
@@ -50,4 +47,9 @@ function stepsIn(body: Block): string[] {
   return nodesByPath(body).flatMap(([path, node]) =>
     node.kind === "map" && node.spread && body.nodes.includes(node) ? [] : [path],
   );
+}
+
+function resourcesOf(graph: Graph): string[] {
+  const called = nodesByPath(graph.body).flatMap(([, node]) => (node.kind === "call" ? [node.graph] : []));
+  return [graph, ...called].flatMap(({ resources }) => Object.keys(resources));
 }

@@ -99,6 +99,13 @@ it.each([
   [{ faults: [{ step: "lst", error: "unavailable" }] }, 'The nearest is "list"'],
   [{ faults: [{ step: "list", crash: true }] }, '"before" or "after"'],
   [{ faults: [{ step: "list", error: "unavailable", times: 0 }] }, "times of 1 or more"],
+  [{ steps: { read: () => 1 } }, 'The nearest is "each/read"'],
+  [{ steps: { list: [1] } }, "must be a function"],
+  [{ fault: [] }, 'no option "fault". The nearest is "faults"'],
+  [{ faults: { step: "list", error: "unavailable" } }, "faults must be a list"],
+  [{ resources: { db: () => 1 } }, 'There is no resource "db".'],
+  [{ models: { double: () => 1 } }, "a list of fakeModel"],
+  [{ models: [fakeModel("double", () => 1)] }, "not its name"],
   [{ pipelines: undefined }, "the pipelines under test"],
 ])("refuses a fake or a fault that could never apply (%#)", (options, message) => {
   expect(() => testing(doubling, options)).toThrow(message);

@@ -56,6 +56,9 @@ export function checkedInputs(model: Model, inputs: unknown, caller: string): Te
   const mismatch = (problem: string): TensorlaneError =>
     new TensorlaneError("contract_mismatch", `${caller}: model "${model.name}" ${problem}.`);
   if (!isPlainObject(inputs)) throw mismatch(`takes tensors by input name, but was given ${kindOf(inputs)}`);
+  const known = Object.keys({ ...model.inputs, ...model.optionalInputs });
+  const extra = Object.keys(inputs).find((name) => !known.includes(name));
+  if (extra !== undefined) throw mismatch(`has no input "${extra}". It takes ${quoteAll(known)}`);
   const optional = Object.entries(model.optionalInputs ?? {}).filter(([name]) => inputs[name] !== undefined);
   const sent = { ...model.inputs, ...Object.fromEntries(optional) };
   for (const [name, { datatype, shape }] of Object.entries(sent)) {
@@ -64,8 +67,5 @@ export function checkedInputs(model: Model, inputs: unknown, caller: string): Te
     const found = given instanceof Tensor ? `${given.datatype} ${formatShape(given.shape)}` : kindOf(given);
     throw mismatch(`takes input "${name}" as ${datatype} ${formatShape(shape)}, but was given ${found}`);
   }
-  const known = Object.keys({ ...model.inputs, ...model.optionalInputs });
-  const extra = Object.keys(inputs).find((name) => !known.includes(name));
-  if (extra !== undefined) throw mismatch(`has no input "${extra}". It takes ${quoteAll(known)}`);
   return mapValues(sent, (_, name) => inputs[name] as Tensor);
 }

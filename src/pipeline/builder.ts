@@ -181,7 +181,8 @@ class BlockBuilder {
         options: Object.freeze({ lane, checkpoint, emit, retry, timeout }),
       }),
     );
-    return createRef({ source: path, path: [], scope: this.#scope, label: path });
+    const outputs = detail.kind === "infer" ? Object.keys(detail.model.outputs) : undefined;
+    return createRef({ source: path, path: [], scope: this.#scope, label: path }, outputs);
   }
 
   #claim(name: string): string {

@@ -1,4 +1,5 @@
 import type { Tensor } from "../tensor/tensor.js";
+import { quoteAll } from "../util/objects.js";
 import type { BlobValue } from "../value/blob.js";
 import { definitionError } from "./checks.js";
 
@@ -71,8 +72,10 @@ export function targetOf(value: unknown): RefTarget | undefined {
   return typeof value === "object" && value !== null ? targets.get(value) : undefined;
 }
 
-export function createRef<T>(target: RefTarget): Ref<T> {
+/** A model call has only its `outputs` as fields. */
+export function createRef<T>(target: RefTarget, outputs?: readonly string[]): Ref<T> {
   const refuse = (action: string) => (): never => {
+    checkInScope(target);
     throw definitionError(
       `${target.label} is a reference to a value that does not exist yet, so it cannot be ${action}. Pass it in a step's arguments and use the value there, or loop over it with p.map.`,
     );
@@ -85,6 +88,11 @@ export function createRef<T>(target: RefTarget): Ref<T> {
         if (key === Symbol.toPrimitive) return refuse("used as a string or number")();
         if (key === Symbol.iterator) return refuse("iterated or spread")();
         if (key === "then" || typeof key === "symbol") return undefined;
+        if (outputs && !outputs.includes(key)) {
+          throw definitionError(
+            `Step "${target.label}" has no output "${key}". Its model gives ${quoteAll(outputs)}.`,
+          );
+        }
         return createRef({ ...target, path: [...target.path, key], label: `${target.label}.${key}` });
       },
       ownKeys: refuse("enumerated or spread"),

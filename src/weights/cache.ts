@@ -23,7 +23,7 @@ export function cachedPath(pin: PinnedFile, folder: string = cacheFolder()): str
   if (!/^[0-9a-f]{64}$/i.test(pin.sha256)) {
     throw new TensorlaneError(
       "invalid_definition",
-      `The sha256 of ${pin.repo}/${pin.file} must be 64 hexadecimal digits, but is "${pin.sha256}".`,
+      `The sha256 of ${pin.repo}/${pin.file} must be 64 hexadecimal digits, but is ${JSON.stringify(pin.sha256) ?? "missing"}. To find it, download the file and run sha256sum on it.`,
     );
   }
   return join(folder, `sha256-${pin.sha256.toLowerCase()}`);

@@ -25,6 +25,16 @@ it.each([
   ["a lane with a space", (p) => p.step("a", {}, one, { lane: "big gpu" }), "cannot name a lane"],
   ["weights of zero", (p, { n }) => p.split("s", n, { a: { weight: 0, run: one } }), "at least one above 0"],
   ["a call of something else", (p) => p.call("c", one, {}), "Expected a pipeline, but got a function"],
+  [
+    "a misspelt output",
+    (p) =>
+      p.infer(
+        "i",
+        model("m", { inputs: { x: tensor("FP32", [1]) }, outputs: { colour: tensor("FP32", [3]) } }),
+        {},
+      ).color,
+    'Step "i" has no output "color". Its model gives "colour".',
+  ],
   ["a model by name", (p) => p.infer("i", "resnet", {}), "needs a model declared with model("],
   [
     "the outer builder in a map",
@@ -91,3 +101,14 @@ it.each([
   [() => model("a", { inputs: {}, outputs: {}, transport: "rest" }), 'transport to be "stream" or "unary"'],
   [() => tensor("float32", [1]), "needs one of"],
 ])("refuses %s", (declare, message) => expect(declare).toThrow(message));
+
+it("explains a reference that a step takes from its closure", async () => {
+  const closed = pipeline("closed", { input: z.object({}) }, (p, all) => p.step("a", {}, () => "n" in all));
+  const runtime = createRuntime();
+  await expect(runtime.run(closed, {})).rejects.toThrow("A step gets its values through its arguments");
+  await runtime.close();
+});
+
+it("refuses the config file's redis, with which it would quietly not be durable", () => {
+  expect(() => createRuntime({ redis: "localhost:6379" })).toThrow("backend: redis(url)");
+});

@@ -114,6 +114,7 @@ describe("pulling", () => {
 
   it.each([
     [{ weights: { ...pinOf(weights), sha256: "abc" } }, "64 hexadecimal digits"],
+    [{ weights: { ...pinOf(weights), sha256: undefined } }, "is missing. To find it"],
     [{ weights: pinOf(weights), version: "latest" }, "whole number"],
   ])("refuses a wrong declaration before any request", async (options, why) => {
     const { requests } = await startHub(serveBoth);

@@ -1,4 +1,4 @@
-import { statSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { isPipeline, type Pipeline } from "../pipeline/handle.js";
 import { quoteAll } from "../util/objects.js";
 import type { Config } from "./config.js";
@@ -17,6 +17,12 @@ export async function findPipeline(name: string, { pipelines = [] }: Config): Pr
   const found =
     pipelines.find((pipeline) => pipeline.name === name) ?? (await SHIPPED.get(name)?.())?.default;
   if (found !== undefined) return found;
+  const file = [`${name}.ts`, `${name}.js`].find(existsSync);
+  if (file !== undefined) {
+    throw wrongCall(
+      `There is no pipeline "${name}". Name the file, ${file}, or add it to the config file's pipelines.`,
+    );
+  }
   const known = new Set([...pipelines.map((pipeline) => pipeline.name), ...SHIPPED.keys()]);
   throw wrongCall(`There is no pipeline "${name}". Name one of ${quoteAll(known)}, or a .ts or .js file.`);
 }
@@ -28,7 +34,7 @@ export async function findPipelines(names: readonly string[], config: Config): P
 }
 
 async function loadFile(path: string): Promise<Pipeline> {
-  if (!statSync(path, { throwIfNoEntry: false })) throw wrongCall(`There is no pipeline file ${path}.`);
+  if (!existsSync(path)) throw wrongCall(`There is no pipeline file ${path}.`);
   const exported = await (await import("./user-module.js")).importDefault(path);
   if (isPipeline(exported)) return exported;
   throw wrongCall(`${path} has no pipeline as its default export. Write: export default pipeline(...)`);

@@ -4,6 +4,7 @@ import { fileURLToPath } from "node:url";
 import { createJiti } from "jiti";
 import * as zod from "zod";
 import { messageOf, TensorlaneError } from "../errors.js";
+import { quoteAll } from "../util/objects.js";
 import { ownPackage } from "./own-package.js";
 
 // A pipeline is known only to the copy of Tensorlane that made it, so a user's file must get this one.
@@ -27,9 +28,18 @@ export async function importModule(path: string): Promise<Readonly<Record<string
     const exported = await jiti.evalModule(source, { filename, async: true, forceTranspile: true });
     return exported as Record<string, unknown>;
   } catch (cause) {
-    const message = `Cannot load ${path}: ${messageOf(cause).trim()}${placeOf(cause, filename)}`;
+    const message = `Cannot load ${path}: ${reasonOf(cause)}${placeOf(cause, filename)}`;
     throw new TensorlaneError("invalid_definition", message, { cause });
   }
+}
+
+/** jiti takes an alias for a folder too, so it looks for an unknown entry point under the main one's file. */
+function reasonOf(error: unknown): string {
+  const message = messageOf(error).trim();
+  const subpath = /^[^']+/.exec(message.split(`${alias.tensorlane}/`)[1] ?? "")?.[0];
+  if (subpath === undefined) return message;
+  const known = Object.keys(alias).filter((name) => !name.endsWith(".json"));
+  return `There is no "tensorlane/${subpath}". There are ${quoteAll(known)}.`;
 }
 
 /** The line of the user's file that threw. */

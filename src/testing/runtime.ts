@@ -1,4 +1,4 @@
-import { type Block, type Graph, nodesByPath } from "../pipeline/graph.js";
+import { type Block, graphsIn, nodesByPath } from "../pipeline/graph.js";
 import { graphOf, type Pipeline } from "../pipeline/handle.js";
 import type { WorkOptions } from "../runtime/options.js";
 import { createRuntime, type Runtime } from "../runtime/runtime.js";
@@ -35,7 +35,8 @@ export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
     graphs.flatMap(({ body }) => stepsIn(body)),
   );
   for (const step of [...Object.keys(steps), ...faults.map((fault) => fault.step)]) known(step);
-  Object.keys(work.resources ?? {}).forEach(oneOf("resource", graphs.flatMap(resourcesOf)));
+  const resources = graphs.flatMap(graphsIn).flatMap((graph) => Object.keys(graph.resources));
+  Object.keys(work.resources ?? {}).forEach(oneOf("resource", resources));
 
   const harness = new TestHarness(new FakeModels(models), new Map(Object.entries(steps)), new Faults(faults));
   const runtime = createRuntime({ ...work, pipelines, harness });
@@ -47,9 +48,4 @@ function stepsIn(body: Block): string[] {
   return nodesByPath(body).flatMap(([path, node]) =>
     node.kind === "map" && node.spread && body.nodes.includes(node) ? [] : [path],
   );
-}
-
-function resourcesOf(graph: Graph): string[] {
-  const called = nodesByPath(graph.body).flatMap(([, node]) => (node.kind === "call" ? [node.graph] : []));
-  return [graph, ...called].flatMap(({ resources }) => Object.keys(resources));
 }

@@ -16,6 +16,22 @@ describe("run", () => {
     expect(stdout).not.toContain("log line");
   });
 
+  it("reads --input from a file, warns of a misspelt field, and shows the line that threw", async () => {
+    const folder = project({
+      "input.json": '\uFEFF{\r\n"text": "café", "amout": 1}',
+      "throws.ts": `import { pipeline } from "tensorlane";
+        import * as z from "zod";
+        const input = z.object({ text: z.string(), amount: z.number().default(0) });
+        export default pipeline("throws", { input }, (p, { text }) => p.step("parse", text, (text) => {
+          return JSON.parse(text);
+        }));`,
+    });
+    const { status, stderr } = await tensorlane(["run", "throws.ts", "--input", "@input.json"], folder);
+    expect(status).toBe(1);
+    expect(stderr).toContain(`Ignoring "amout" in --input. The pipeline's fields are "text", "amount".`);
+    expect(stderr).toMatch(/step_failed in parse: .*"café".*\n {4}at .*throws\.ts:5:/);
+  });
+
   it("writes no colour to a pipe, even on a CI server", async () => {
     const { stderr } = await tensorlane(["run", "words.ts", "a.txt"], { ...project(), env: { CI: "true" } });
     expect(stderr).toContain("✓ read");

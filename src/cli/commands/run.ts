@@ -1,5 +1,4 @@
 import pLimit from "p-limit";
-import type { RunResult } from "../../batch/types.js";
 import { messageOf } from "../../errors.js";
 import { unlessAborted } from "../../inference/abort.js";
 import { graphOf } from "../../pipeline/handle.js";
@@ -8,7 +7,7 @@ import { note, paint, setStatus, stdoutClosed } from "../display/terminal.js";
 import { FAILED } from "../exit-status.js";
 import { findPipeline } from "../find-pipeline.js";
 import { openRuntime, watchForWorker } from "../run/destination.js";
-import { failure, follow } from "../run/follow.js";
+import { type Ended, failure, follow } from "../run/follow.js";
 import { checkFields, type Input, type InputFlags, listInputs, readInput } from "../run/inputs.js";
 import { createProfiler, type ProfileFlags } from "../run/profiles.js";
 import { createReport, type ReportFlags, reportFailure } from "../run/report.js";
@@ -52,16 +51,17 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
     }
   }
 
-  async function runOne(input: Input): Promise<RunResult> {
+  async function runOne(input: Input): Promise<Ended> {
     stop.throwIfAborted();
     const { value, first } = await readInput(input);
     await (ready ??= getReady(input));
     const progress = report.progress(input);
     const submitted = await runtime.submit(pipeline, value, { fuse: flags.fuse });
-    const result = await follow(submitted, stop, (event) => {
+    const ended = await follow(submitted, stop, (event) => {
       workerSeen?.();
       progress(event);
     });
+    const { result } = ended;
     await profiler?.read(input, submitted);
     if (annotator && first && result.status === "succeeded") {
       await annotator(input, first, result.output).then(
@@ -72,22 +72,22 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
         },
       );
     }
-    return result;
+    return ended;
   }
 
   const limit = pLimit(settings.concurrency ?? 16);
   const outcomes = inputs.map(async (input) => {
     try {
-      return { input, result: await limit(runOne, input), alone: true };
+      return { input, ...(await limit(runOne, input)), alone: true };
     } catch (error) {
-      return { input, result: failure(null, error), alone: error !== readyError && error !== stop.reason };
+      return { input, ...failure(null, error), alone: error !== readyError && error !== stop.reason };
     }
   });
   for (const outcome of outcomes) {
-    const { input, result, alone } = await outcome;
+    const { input, result, thrownAt, alone } = await outcome;
     if (stdoutClosed.aborted) continue;
     report.result(input, result);
-    if (alone) reportFailure(input, result);
+    if (alone) reportFailure(input, result, thrownAt);
     profiler?.show(input);
     if (result.status !== "succeeded") process.exitCode = FAILED;
   }

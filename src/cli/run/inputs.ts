@@ -1,11 +1,14 @@
 /** Turns the files, `--file` and `--input` of a call into the inputs of its runs. */
+import { readFileSync } from "node:fs";
 import { readBlob } from "../../batch/sources/read-blob.js";
 import { encodeInput } from "../../engine/input.js";
 import { messageOf } from "../../errors.js";
+import { CONVERTED, type JsonSchema } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { Place } from "../../plan/place.js";
 import { isPlainObject, kindOf, quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
+import { inline, note, paint } from "../display/terminal.js";
 import { wrongCall } from "../exit-status.js";
 
 export interface InputFlags {
@@ -27,7 +30,7 @@ function sharedPart(
   { pipeline, input: schema }: Manifest,
   flags: InputFlags,
 ): { given: unknown; named: Map<string, string>; open: string[] } {
-  const given = parseJson(flags.input ?? "{}");
+  const given = parseInput(flags.input ?? "{}");
   const fields = Place.of(schema).blobFields();
   const named = namedFiles(pipeline, fields, flags.file ?? []);
   if (!isPlainObject(given) && fields.length > 0) {
@@ -36,7 +39,21 @@ function sharedPart(
   const filled = [...named.keys(), ...Object.keys(given ?? {})];
   const twice = filled.find((field, index) => filled.indexOf(field) !== index);
   if (twice !== undefined) throw wrongCall(`Both --file and --input give "${twice}". Leave one out.`);
+  if (isPlainObject(given)) warnOfIgnored(schema, Object.keys(given));
   return { given, named, open: fields.filter((field) => !filled.includes(field)) };
+}
+
+/** `z.object` drops the fields that it does not know, so a misspelt one would quietly get its default. */
+function warnOfIgnored(schema: JsonSchema, given: readonly string[]): void {
+  if (!schema.properties || schema.additionalProperties !== undefined || schema[CONVERTED]) return;
+  const known = Object.keys(schema.properties);
+  const ignored = given.filter((field) => !known.includes(field));
+  if (ignored.length === 0) return;
+  const fields = quoteAll(known) || "none";
+  note(
+    inline(`Ignoring ${quoteAll(ignored)} in --input. The pipeline's fields are ${fields}.`),
+    paint.yellow,
+  );
 }
 
 export async function readSharedInput(manifest: Manifest, flags: InputFlags): Promise<object> {
@@ -51,12 +68,14 @@ export function listInputs(manifest: Manifest, files: readonly string[], flags: 
   if (files.length === 0) {
     const missing = open.filter((field) => schema.required?.includes(field));
     if (missing.length === 0) return [{ source: [...named.values()][0] ?? null, given, paths: named }];
-    const how = open.length === 1 ? `tensorlane run ${pipeline} FILE` : fileFlags(missing);
-    throw wrongCall(`"${pipeline}" needs a file for ${quoteAll(missing)}. Give it as: ${how}`);
+    const how = open.length === 1 ? "its path after the pipeline" : fileFlags(missing);
+    throw wrongCall(`"${pipeline}" needs a file for ${quoteAll(missing)}. Give ${how}.`);
   }
   const [field, ...others] = open;
   if (field === undefined) {
-    throw wrongCall(`"${pipeline}" has no blob field left for ${files[0]}. Give other fields with --input.`);
+    throw wrongCall(
+      `"${pipeline}" has no blob field left for ${files[0]}. Give other fields with --input JSON or --input @FILE. For a run for each row of a file, use tensorlane batch.`,
+    );
   }
   if (others.length > 0) {
     throw wrongCall(`"${pipeline}" has several blob fields. Say which file fills which: ${fileFlags(open)}`);
@@ -81,11 +100,19 @@ function withBlobs(given: unknown, blobs: ReadonlyMap<string, BlobValue>): unkno
   return blobs.size === 0 ? given : { ...(given as object), ...Object.fromEntries(blobs) };
 }
 
-function parseJson(text: string): unknown {
+/** JSON, or `@` and the path of a file of JSON. */
+function parseInput(flag: string): unknown {
+  const inFile = flag.startsWith("@");
   try {
-    return JSON.parse(text);
+    return JSON.parse(
+      inFile ? new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(flag.slice(1))) : flag,
+    );
   } catch (error) {
-    throw wrongCall(`--input is not JSON: ${messageOf(error)}. Quote it, as in --input '{"top": 3}'.`);
+    throw wrongCall(
+      inFile
+        ? `--input ${flag} must name a file of JSON in UTF-8: ${messageOf(error)}`
+        : `--input is not JSON: ${messageOf(error)}. Quote it, as in --input '{"top": 3}', or name a file, as in --input @input.json.`,
+    );
   }
 }
 

@@ -35,11 +35,12 @@ export function createReport({ json, events }: ReportFlags, inputs: readonly Inp
   };
 }
 
-export function reportFailure({ source }: Input, result: RunResult): void {
+export function reportFailure({ source }: Input, result: RunResult, thrownAt?: string): void {
   if (result.status === "succeeded") return;
   const { code, step, message } = result.error;
   const where = step === undefined ? "" : ` in ${step}`;
   note(`${inline(source ?? "The run")}: ${code}${where}: ${message}`, paint.red);
+  if (thrownAt !== undefined) note(`    at ${thrownAt}`, paint.dim);
 }
 
 function printLine({ source }: Input, result: RunResult): void {

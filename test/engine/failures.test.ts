@@ -230,7 +230,9 @@ describeBackends("failures", (fresh) => {
     const wrong = pipeline("wrong", none, (p) =>
       p.infer("call", net, { x: new Tensor("FP32", [1, 2], new Float32Array(2)) }),
     );
-    const runtime = await deploy(fresh(), [wrong], { triton: "127.0.0.1:1", onError: () => {} });
+    const misspelt = pipeline("misspelt", none, (p) => p.infer("call", net, { y: 1 }));
+    const runtime = await deploy(fresh(), [wrong, misspelt], { triton: "127.0.0.1:1", onError: () => {} });
+    await expect(runtime.run(misspelt, {})).rejects.toThrow('has no input "y". It takes "x"');
     await expect(runtime.run(wrong, {})).rejects.toMatchObject({
       code: "contract_mismatch",
       message: 'Step "call": model "net" takes input "x" as FP32 [-1, 3], but was given FP32 [1, 2].',

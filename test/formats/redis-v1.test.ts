@@ -8,7 +8,7 @@ import { deploy, eventsOf, outline, runtimeOn } from "../support/backends.js";
 import { describeWith } from "../support/needs.js";
 import { redisServer, startRedis } from "../support/redis.js";
 import { fateful, secret, verified, webhookOf } from "../webhooks/support.js";
-import { ended, everyKindOfValue, stored, WEBHOOK } from "./stored-pipeline.js";
+import { ended, everyKindOfValue, hooks, stored, WEBHOOK } from "./stored-pipeline.js";
 
 const fixture = (name) => readFileSync(new URL(`../fixtures/formats/${name}`, import.meta.url));
 const output = { sums: [5, 6, 7], unused: undefined, values: everyKindOfValue };
@@ -53,6 +53,8 @@ describeWith(
       expect(events).toContainEqual(
         expect.objectContaining({ type: "step.completed", step: "make", value: 7n }),
       );
+      const { jobs } = await succeeded.profile();
+      expect(jobs.map(({ part }) => part)).toEqual(expect.arrayContaining([0, 1, 2, "join"]));
 
       const failed = await find(runtime, "failed", { fail: true });
       await expect(failed.result()).rejects.toMatchObject({
@@ -84,12 +86,15 @@ describeWith(
     });
 
     it("has its queued jobs finished by today's worker", async () => {
+      const sums = vi.spyOn(hooks, "beforeSum");
       const runtime = await deploy(redis(server.url), [stored], { onError: () => {} });
       await expect
         .poll(() => ended.toSorted((a, b) => a.localeCompare(b)), { timeout: 30_000 })
-        .toEqual(["cancelled cancelled", "checkpointed succeeded", "queued succeeded"]);
-      for (const name of ["checkpointed", "queued"])
+        .toEqual(["cancelled cancelled", "checkpointed succeeded", "halfway succeeded", "queued succeeded"]);
+      for (const name of ["checkpointed", "halfway", "queued"])
         expect(await (await find(runtime, name)).result()).toStrictEqual(output);
+      // The first item of "halfway" was recorded, and is not done again.
+      expect(sums.mock.calls.map(([item]) => item).sort((a, b) => a - b)).toEqual([1, 1, 2, 2, 2, 3, 3, 3]);
     });
   },
 );

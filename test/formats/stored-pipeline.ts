@@ -12,8 +12,14 @@ export const everyKindOfValue = {
 };
 
 const idle = model("idle", { inputs: { x: tensor("FP32", [-1]) }, outputs: { y: tensor("FP32", [-1]) } });
+/** Lets a fixture's writer stop a run between the items of its spread map. */
+export const hooks = { beforeSum: (_item: number, _signal: AbortSignal): unknown => undefined };
+
 const add = pipeline("add", { input: z.array(z.number()) }, (p, list) =>
-  p.step("sum", list, ([a, b]) => a + b),
+  p.step("sum", list, async ([a, b], { signal }) => {
+    await hooks.beforeSum(a, signal);
+    return a + b;
+  }),
 );
 
 /** `fetch` refuses port 1 without connecting, so an attempt fails and sends nothing. */

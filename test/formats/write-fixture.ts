@@ -2,12 +2,13 @@
  * Writes a fixture of all that this release stores in Redis: `npx jiti test/formats/write-fixture.ts FILE`.
  * Run it only for a new format version. Old fixtures stay as they are, and must go on opening.
  */
+import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { redis } from "../../src/backends/redis/index.js";
 import { createRuntime, createWorker } from "../../src/index.js";
 import { startRedis } from "../support/redis.js";
-import { stored, WEBHOOK } from "./stored-pipeline.js";
+import { hooks, stored, WEBHOOK } from "./stored-pipeline.js";
 
 const secret = `whsec_${"A".repeat(32)}`;
 const server = await startRedis();
@@ -21,12 +22,14 @@ const submit = (name, input = {}, options = {}) => {
 async function work(lanes, during, webhooks?) {
   const worker = createWorker({ backend, pipelines: [stored], lanes, webhooks });
   await during();
-  await setTimeout(1000);
-  await worker.close();
+  await setTimeout(4000);
+  await worker.close({ timeout: 0 });
 }
 
 await work(undefined, () => Promise.all([submit("succeeded"), submit("failed", { fail: true })]));
 await work(undefined, () => submit("hooked", {}, { webhook: WEBHOOK }), { secret, allow: [WEBHOOK] });
+hooks.beforeSum = (item, signal) => item === 2 && once(signal, "abort");
+await work(undefined, () => submit("halfway"));
 await work(["default"], () => submit("checkpointed"));
 await submit("queued", {}, { priority: "batch", fuse: false });
 await (await submit("cancelled")).cancel();

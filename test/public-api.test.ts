@@ -6,6 +6,8 @@ import * as shipped from "../pipelines/index.js";
 import { ownPackage } from "../src/cli/own-package.js";
 import { createProgram } from "../src/cli/program.js";
 import { modelRoutes } from "../src/gateway/models/routes.js";
+import { COMPONENTS } from "../src/gateway/openapi/components.js";
+import { QUERIES } from "../src/gateway/parameters.js";
 import { GUARDED_ROUTES, OPEN_ROUTES } from "../src/gateway/routes/table.js";
 import { GRPCInferenceService } from "../src/gen/grpc_service_pb.js";
 import { plan } from "../src/index.js";
@@ -50,6 +52,15 @@ it("lists every export, command, flag, route and shipped plan", async () => {
     ...Object.values(modelRoutes({} as never, {} as never)).flat(),
   ];
   sections.push(["HTTP", routes.map(([method, path]) => `${method} ${path}`)]);
+  const namesIn = (owner: string, fields = {}) => `${owner}: ${Object.keys(fields).sort().join(" ")}`.trim();
+  sections.push([
+    "Query parameters",
+    Object.entries(QUERIES).map(([name, { shape }]) => namesIn(name, shape)),
+  ]);
+  sections.push([
+    "JSON",
+    Object.entries(COMPONENTS).map(([name, { properties }]) => namesIn(name, properties)),
+  ]);
   const methods = Array.from(grpcHandlers({} as never).values(), ({ method }) => method);
   sections.push([`gRPC ${GRPCInferenceService.typeName}`, methods.map(({ name }) => name)]);
   // A new fingerprint strands the runs that are queued when a user upgrades.

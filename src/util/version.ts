@@ -2,8 +2,11 @@ import { TensorlaneError } from "../errors.js";
 
 /** Refuses stored data in a format that this release does not know, rather than misreading it. */
 export function checkFormatVersion(what: string, found: unknown, supported: number): void {
-  if (found === supported) return;
-  throw new TensorlaneError(
+  if (found !== supported) throw unsupportedVersion(what, found, supported);
+}
+
+export function unsupportedVersion(what: string, found: unknown, supported: number): TensorlaneError {
+  return new TensorlaneError(
     "unsupported_version",
     `This ${what} has format version ${String(found)}, and this Tensorlane reads version ${supported}. Upgrade Tensorlane.`,
   );

@@ -10,13 +10,15 @@ import type {
 } from "../../engine/ports/backend.js";
 import type { Ticket } from "../../engine/ports/run-store.js";
 import type { LaneLimits } from "../../pipeline/options.js";
-import { checkFormatVersion } from "../../util/version.js";
+import { unsupportedVersion } from "../../util/version.js";
 import { jobId, queueName } from "../naming.js";
 import { readBacklog } from "./backlog.js";
 import type { Bull } from "./bull.js";
 import { keepAlive } from "./heartbeat.js";
 
 const JOB_VERSION = 1;
+/** A newer release's job comes back after this long, perhaps to a worker that can read it. */
+const NEWER_JOB_DELAY = 1000;
 
 interface JobData extends Ticket {
   readonly version: typeof JOB_VERSION;
@@ -69,7 +71,10 @@ export class RedisJobQueue implements JobQueue {
   consume(queue: AnyQueue, concurrency: number, handler: JobHandler): Consumer {
     return this.#bull.work(queueName(queue), concurrency, async (data) => {
       const { version, runId, task, generation } = data as JobData;
-      checkFormatVersion("job", version, JOB_VERSION);
+      if (version !== JOB_VERSION) {
+        this.#onError(unsupportedVersion("job", version, JOB_VERSION));
+        return NEWER_JOB_DELAY;
+      }
       return handler({ runId, task, generation });
     });
   }

@@ -12,6 +12,7 @@
  * Recording a task removes it from `open`, so whatever a commit counts is counted once.
  */
 import { LOG_PAGE_BYTES } from "../../engine/ports/run-store.js";
+import { RECORD_VERSION } from "../../engine/record.js";
 import { INDEX_KEYS, RUN_KEYS } from "./keys.js";
 import { script } from "./script.js";
 
@@ -124,6 +125,8 @@ export const claim = script<
 local task = ticketedTask()
 local spec, status, logBytes = unpack(redis.call('HMGET', record, 'spec', 'status', 'logBytes'))
 if not task or not spec then return false end
+-- A newer release's run is left as it is. The worker reads its record next, and reports the version.
+if tonumber(string.match(spec, '^{"version":(%d+)') or 0) > ${RECORD_VERSION} then return false end
 if task.delivery ~= given.delivery then
   if isRunning(task) then
     if task.protection and given.now < task.claimedAt + task.protection then return 0 end

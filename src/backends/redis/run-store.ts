@@ -82,7 +82,10 @@ export class RedisRunStore implements RunStore {
   }
 
   async salvage(runId: string): Promise<Pick<NewRun, "values" | "doneStages">> {
-    const doneStages = doneStagesOf(await this.#fields(runId));
+    const fields = await this.#fields(runId);
+    // A newer format may keep its values elsewhere, and the S3 sweep deletes what it does not find here.
+    if (fields.spec !== undefined) parseSpec(fields.spec);
+    const doneStages = doneStagesOf(fields);
     const [, , values] = this.#keys.run(runId);
     const stored = await this.#link.call((client) => client.hgetallBuffer(values));
     return { doneStages, values: new Map(Object.entries(stored)) };

@@ -57,8 +57,8 @@ export async function packed(): Promise<string> {
   return join(copy, readdirSync(copy).find((name) => name.endsWith(".tgz")) ?? "");
 }
 
-/** Installs Tensorlane in a new project, and uses it as the README says. */
-export async function expectWorkingInstall(specifier: string): Promise<void> {
+/** Installs Tensorlane in a new project, and uses it as the README says. Gives the project's folder. */
+export async function expectWorkingInstall(specifier: string): Promise<string> {
   const cwd = join(scratchDir(), "my project");
   mkdirSync(cwd);
   cpSync(join(root, "samples"), join(cwd, "samples"), { recursive: true });
@@ -101,4 +101,5 @@ export async function expectWorkingInstall(specifier: string): Promise<void> {
   };
   writeFileSync(join(cwd, "tsconfig.json"), JSON.stringify(tsconfig));
   await succeed(cwd, join(root, "node_modules/.bin/tsc"));
+  return cwd;
 }

@@ -45,6 +45,9 @@ install();
 // Ray opens many ports, not all of them on loopback.
 if (settings.names.includes("ray")) leaveNetwork();
 
+// Exit handlers wake what is paused, so that it can end too.
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
+
 const outcomes: Outcome[] = [];
 for (const size of chosen(SIZES)) outcomes.push(...(await runCases(size, settings)));
 reportTargets(outcomes);

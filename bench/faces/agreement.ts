@@ -13,7 +13,7 @@ export interface Agreement {
 /** Each contender shrinks a large photo in its own way, which moves the landmarks a little. */
 export const LEAST: Record<PhotoSize, Agreement> = {
   small: { iou: 0.99, cosine: 0.995 },
-  "12MP": { iou: 0.9, cosine: 0.95 },
+  "12MP": { iou: 0.95, cosine: 0.97 },
 };
 
 export function checkCounts({ name }: Runner, results: readonly Result[], counts: readonly number[]): void {

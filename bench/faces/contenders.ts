@@ -6,6 +6,8 @@ export interface Contender {
   /** The program, its script in this folder, and flags. */
   readonly command: readonly [string, string, ...string[]];
   readonly inFlight: number;
+  /** For one that uses CPU while idle, which would slow the others. */
+  readonly pausedBetweenTurns?: true;
 }
 
 export const PEERS_TOOL = "faces-peers";
@@ -18,7 +20,12 @@ export const CONTENDERS = {
   "in-process": { title: "Tensorlane in-process", command: ours, inFlight: 8 },
   python: { title: "Python threads", command: [python, script("python/threads.py")], inFlight: 8 },
   // More than its 8 threads, which would otherwise wait while requests travel.
-  ray: { title: "Ray Serve", command: [python, script("python/ray_serve.py")], inFlight: 12 },
+  ray: {
+    title: "Ray Serve",
+    command: [python, script("python/ray_serve.py")],
+    inFlight: 12,
+    pausedBetweenTurns: true,
+  },
   flow: { title: "BullMQ flow", command: [node, script("flow/main.js")], inFlight: 8 },
   "shared-memory": {
     title: "Tensorlane on Redis, sharedMemory",

@@ -1,8 +1,9 @@
-import { spawn } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Found } from "../accuracy/contenders.js";
-import { CONTENDERS, type Name } from "./contenders.js";
+import { CONTENDERS, type Contender, type Name } from "./contenders.js";
+import { family } from "./usage.js";
 
 export interface Task {
   readonly triton: string;
@@ -30,7 +31,8 @@ export interface Runner {
 }
 
 export function startRunner(name: Name, task: Task, cwd: string): Runner {
-  const [program, script, ...flags] = CONTENDERS[name].command;
+  const { title, command, pausedBetweenTurns }: Contender = CONTENDERS[name];
+  const [program, script, ...flags] = command;
   const child = spawn(program, [script, JSON.stringify(task), ...flags], {
     cwd,
     stdio: ["pipe", "pipe", "inherit"],
@@ -39,17 +41,27 @@ export function startRunner(name: Name, task: Task, cwd: string): Runner {
   // A contender that has died is reported below, where its answer is missed.
   child.stdin.on("error", () => {});
   const lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
+  const signal = (which: "STOP" | "CONT"): void => {
+    // Unlike process.kill, the shell's carries on past a process that has just ended.
+    if (pausedBetweenTurns) spawnSync("sh", ["-c", `kill -s ${which} ${family(child.pid!).join(" ")}`]);
+  };
+  const resume = (): void => signal("CONT");
+  process.on("exit", resume);
   return {
     name,
     pid: child.pid!,
     inFlight: task.inFlight,
     async run(seconds, embeddings = false) {
+      resume();
       child.stdin.write(`${JSON.stringify({ seconds, embeddings })}\n`);
       const line = await lines.next();
-      if (line.done) throw new Error(`${CONTENDERS[name].title} failed.`);
+      if (line.done) throw new Error(`${title} failed.`);
+      signal("STOP");
       return JSON.parse(line.value);
     },
     async stop() {
+      process.off("exit", resume);
+      resume();
       child.stdin.end();
       await exited;
     },

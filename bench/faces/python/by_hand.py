@@ -15,7 +15,7 @@ MAX_IOU = 0.3
 # Crops may enlarge the pixels by a quarter, as Tensorlane's do.
 MIN_DETAIL = 0.8
 # The least that the first decode keeps of the longer side, so that it serves most crops too.
-PREVIEW = 1024
+PREVIEW = 2 * SIDE
 DECODES = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2, 1: cv2.IMREAD_COLOR}
 # Points are complex numbers, so that a similarity is a product and a sum.
 TEMPLATE = np.array([38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j])
@@ -63,7 +63,8 @@ class Analyser:
         if not hasattr(self.own, "tensor"):
             self.own.tensor = np.empty((1, 3, SIDE, SIDE), np.float32)
         tensor = self.own.tensor
-        tensor[0, :, :height, :width] = image.transpose(2, 0, 1)
+        for channel, plane in enumerate(cv2.split(image)):
+            tensor[0, channel, :height, :width] = plane
         tensor[0, :, :height, width:] = 0
         tensor[0, :, height:] = 0
         return tensor, (width, height)

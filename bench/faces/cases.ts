@@ -19,11 +19,12 @@ export interface Settings {
   readonly names: readonly Name[];
   readonly rounds: number;
   readonly seconds: number;
+  readonly warmUp: number;
   readonly inFlight?: number;
 }
 
-/** Both are multiples of `seconds`. Real models get through far fewer photos in the same time. */
-const [WARM_UP, REAL_ROUND] = [3, 2];
+/** A multiple of `seconds`, since real models get through far fewer photos in the same time. */
+const REAL_ROUND = 2;
 
 /** Checks the contenders' outputs on photos of one size, then races them. Prints as it goes. */
 export async function runCases(size: PhotoSize, settings: Settings): Promise<Outcome[]> {
@@ -51,7 +52,7 @@ export async function runCases(size: PhotoSize, settings: Settings): Promise<Out
 
     // Instant models put many more photos through the compilers, so they warm up for real ones too.
     await servers.serve(instantModels);
-    for (const runner of runners) await runner.run(WARM_UP * seconds);
+    for (const runner of runners) await runner.run(settings.warmUp);
 
     const real = reference.map((faces) => faces.length);
     const instant = real.map(() => real[photos.findIndex((photo) => photo.equals(recorded))]!);

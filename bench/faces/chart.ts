@@ -3,7 +3,7 @@ import { svg, text } from "../support/svg.js";
 import { CONTENDERS, type Name } from "./contenders.js";
 import { type Outcome, titleOf } from "./report.js";
 
-const [LABELS, PANEL, BAR, ROW, TOP] = [250, 290, 220, 22, 40];
+const [LABELS, PANEL, BAR, ROW, TOP] = [265, 290, 220, 22, 40];
 const COLOURS: Partial<Record<Name, string>> = {
   redis: "#0072b2",
   "in-process": "#0072b2",

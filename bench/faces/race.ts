@@ -57,6 +57,7 @@ async function measure(runner: Runner, { servers, counts, seconds }: Race): Prom
     clientMs: cpuMs(family(runner.pid)),
     machineMs: machineCpuMs(),
   });
+  await runner.wake();
   const before = await totals();
   const answer = await runner.run(seconds);
   const after = await totals();

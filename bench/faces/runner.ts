@@ -1,9 +1,12 @@
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
 import type { Found } from "../accuracy/contenders.js";
 import { CONTENDERS, type Contender, type Name } from "./contenders.js";
 import { family } from "./usage.js";
+
+const CATCH_UP_MS = 200;
 
 export interface Task {
   readonly triton: string;
@@ -25,6 +28,8 @@ export interface Runner {
   readonly name: Name;
   readonly pid: number;
   readonly inFlight: number;
+  /** Lets one that was paused see to its overdue timers, outside the timing. */
+  wake(): Promise<void>;
   /** Makes whole passes over the photos, at least one, until the time is up. */
   run(seconds: number, embeddings?: boolean): Promise<{ seconds: number; results: Result[] }>;
   stop(): Promise<void>;
@@ -51,6 +56,10 @@ export function startRunner(name: Name, task: Task, cwd: string): Runner {
     name,
     pid: child.pid!,
     inFlight: task.inFlight,
+    async wake() {
+      resume();
+      if (pausedBetweenTurns) await setTimeout(CATCH_UP_MS);
+    },
     async run(seconds, embeddings = false) {
       resume();
       child.stdin.write(`${JSON.stringify({ seconds, embeddings })}\n`);

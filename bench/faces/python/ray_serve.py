@@ -20,6 +20,9 @@ os.environ.update(
     RAY_AUTH_MODE="disabled",
     # Takes loopback as its address, without looking for a route out.
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    # Otherwise each turn starts by probing the replicas, and on busy cores the probes time out.
+    RAY_SERVE_QUEUE_LENGTH_CACHE_TIMEOUT_S="600",
+    RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S="1",
     PYTHONPATH=os.path.dirname(__file__),
 )
 

@@ -32,7 +32,7 @@ it("gives the command line only commands and flags that it takes", () => {
 });
 
 it("sets only variables that the manual has", () => {
-  const names = built.flatMap(({ environment }) => Object.keys(environment));
+  const names: string[] = built.flatMap(({ environment }) => Object.keys(environment));
   expect(names.filter((name) => !read("docs/cli.md").includes(`\`${name}\``))).toEqual([]);
 });
 

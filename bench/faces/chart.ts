@@ -8,6 +8,7 @@ const COLOURS: Partial<Record<Name, string>> = {
   redis: "#0072b2",
   "in-process": "#0072b2",
   "shared-memory": "#8cc4e4",
+  "python-malloc": "#ccc",
 };
 
 /** A panel of bars for each case, two abreast, each on its own scale. */

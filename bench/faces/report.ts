@@ -79,8 +79,11 @@ export function otherLoad({ rows }: Outcome): number {
 
 /** Shared memory needs a setting, so it stands beside the verdict and has no part in it. */
 export function reportTargets(outcomes: readonly Outcome[]): void {
+  const targets = TARGETS.flatMap((target): Target[] =>
+    target.peer === "python" ? [target, { ...target, peer: "python-malloc" }] : [target],
+  );
   printTable(
-    TARGETS.flatMap((target) => {
+    targets.flatMap((target) => {
       const outcome = outcomes.find(({ kind, size }) => kind === target.kind && size === target.size);
       const [ours, peer, shared] = [target.ours, target.peer, "shared-memory"].map((name) =>
         outcome?.rows.find((row) => row.name === name),

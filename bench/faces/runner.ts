@@ -36,10 +36,11 @@ export interface Runner {
 }
 
 export function startRunner(name: Name, task: Task, cwd: string): Runner {
-  const { title, command, pausedBetweenTurns }: Contender = CONTENDERS[name];
+  const { title, command, env, pausedBetweenTurns }: Contender = CONTENDERS[name];
   const [program, script, ...flags] = command;
   const child = spawn(program, [script, JSON.stringify(task), ...flags], {
     cwd,
+    env: { ...process.env, ...env },
     stdio: ["pipe", "pipe", "inherit"],
   });
   const exited = once(child, "exit");

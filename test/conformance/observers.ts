@@ -1,6 +1,6 @@
 /** Ways to see what a client sends, and what a server does. */
 import { once } from "node:events";
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import { toJsonString } from "@bufbuild/protobuf";
@@ -103,7 +103,10 @@ export async function relay(subject: Subject) {
 
 /** Parameters that keep the doubler at work on a request until `release`, or the end of the test. */
 export function hold() {
-  const folder = scratchDir();
+  const folder = join(scratchDir(), "open");
+  mkdirSync(folder);
+  // A call that was given up may reach the model late, and must not log into a folder that is being removed.
+  onTestFinished(() => renameSync(folder, `${folder}-no-more`));
   const parameters = { hold: join(folder, "hold"), log: join(folder, "log") };
   writeFileSync(parameters.hold, "");
   /** The first number of each request that the model has begun. */

@@ -1,4 +1,5 @@
-import { bytesOf, tensorFromBytes } from "../tensor/bytes.js";
+import { byteLengthOf, bytesOf, tensorFromBytes } from "../tensor/bytes.js";
+import { deferredTensor, writerOf } from "../tensor/deferred.js";
 import { elementCount } from "../tensor/shape.js";
 import { Tensor, type Tensors } from "../tensor/tensor.js";
 import { mapValues } from "../util/objects.js";
@@ -9,11 +10,9 @@ export function rowCount(tensors: Tensors): number {
 }
 
 /** A tensor that is in shared memory has no data here. */
-export function byteSize(tensors: Readonly<Record<string, Pick<Tensor, "shape"> & Partial<Tensor>>>): number {
+export function byteSize(tensors: Readonly<Record<string, Pick<Tensor, "shape">>>): number {
   let size = 0;
-  for (const { data = [] } of Object.values(tensors)) {
-    size += Array.isArray(data) ? data.reduce((sum, element) => sum + element.length, 0) : data.byteLength;
-  }
+  for (const tensor of Object.values(tensors)) if ("data" in tensor) size += byteLengthOf(tensor as Tensor);
   return size;
 }
 
@@ -32,10 +31,22 @@ export function joinRows(parts: readonly Tensors[]): Tensors {
   const rows = parts.reduce((count, part) => count + rowCount(part), 0);
   return mapValues(parts[0] ?? {}, ({ datatype, shape }, name) => {
     const joinedShape = [rows, ...shape.slice(1)];
-    const pieces = parts.map((part) => (part[name] as Tensor).data);
+    const tensors = parts.map((part) => part[name] as Tensor);
+    if (tensors.every(writerOf)) return deferredTensor(joinedShape, (into) => writeAll(tensors, into));
+    const pieces = tensors.map(({ data }) => data);
     if (datatype === "BYTES") return new Tensor(datatype, joinedShape, (pieces as Uint8Array[][]).flat());
     return tensorFromBytes(datatype, joinedShape, concat((pieces as ArrayBufferView[]).map(bytesOf)));
   });
+}
+
+function writeAll(tensors: readonly Tensor[], into: Float32Array): void {
+  let start = 0;
+  for (const tensor of tensors) {
+    const part = into.subarray(start, (start += elementCount(tensor.shape)));
+    const write = writerOf(tensor);
+    if (write) write(part);
+    else part.set(tensor.data as Float32Array);
+  }
 }
 
 function concat(pieces: readonly Uint8Array[]): Uint8Array {

@@ -11,6 +11,13 @@ export function bytesOf(view: ArrayBufferView): Uint8Array {
   return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 }
 
+/** Of the elements alone. A deferred tensor stays unwritten. */
+export function byteLengthOf(tensor: Tensor): number {
+  const { datatype, shape } = tensor;
+  if (datatype !== "BYTES") return elementCount(shape) * ARRAY_TYPES[datatype].BYTES_PER_ELEMENT;
+  return (tensor.data as Uint8Array[]).reduce((sum, element) => sum + element.length, 0);
+}
+
 /**
  * Triton's raw form: little-endian and row-major, each BYTES element behind a 32-bit length.
  * Only BYTES tensors are copied.

@@ -2,6 +2,7 @@ import { Code, ConnectError } from "@connectrpc/connect";
 import type { ModelCall, ModelHealth, ModelReply, ServerStatistics } from "../engine/ports/inference.js";
 import { messageOf } from "../errors.js";
 import type { ModelServer, ServedModel } from "../inference/model-server.js";
+import { ScratchMemory } from "../inference/scratch-memory.js";
 import type { Model } from "../pipeline/model.js";
 import { mapValues } from "../util/objects.js";
 import { combine } from "./balancer.js";
@@ -17,6 +18,7 @@ import type { ControlRpcs, InferReply, InferRequest, Platform } from "./wire.js"
 export class TritonServer implements ModelServer {
   readonly label: string;
   readonly #fleet: Fleet;
+  readonly #scratch = new ScratchMemory();
   /** Asked for only some of its outputs, an ensemble can fail with "unexpected deadlock". */
   readonly #ensembles = new Set<string>();
   /** The models whose server has no ModelConfig. */
@@ -47,7 +49,10 @@ export class TritonServer implements ModelServer {
 
   async infer(call: ModelCall): Promise<ModelReply> {
     const wireCall = toWireCall(call.model, call.model.transport, call);
-    return this.#toReply(call, await this.#fleet.infer(this.#toRequest(call), wireCall));
+    const reply = await this.#scratch.lend(call.inputs, (inputs) =>
+      this.#fleet.infer(this.#toRequest({ ...call, inputs }), wireCall),
+    );
+    return this.#toReply(call, reply);
   }
 
   async *stream(call: ModelCall): AsyncGenerator<ModelReply> {

@@ -9,7 +9,9 @@ export function toUnitLength(vector: Float32Array): Float32Array {
       "The model's embedding is all zeros, or holds NaN or infinity. Check its weights.",
     );
   }
-  return vector.map((value) => value / length);
+  const scaled = new Float32Array(vector.length);
+  for (let index = 0; index < vector.length; index++) scaled[index] = vector[index]! / length;
+  return scaled;
 }
 
 /** For two vectors of length 1, this is their cosine. */

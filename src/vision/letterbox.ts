@@ -1,7 +1,7 @@
 import { type Box, fitted, longerSide, type Point, type Size } from "./geometry.js";
 import type { Image, ImageSource } from "./image.js";
 import { openPhoto, type Photo, type PixelLimit, readPixels } from "./photo.js";
-import { type PlanarOptions, type PlanarTensor, toPaddedPlanar } from "./planar.js";
+import { copied, type PlanarOptions, type PlanarTensor, toPaddedPlanar } from "./planar.js";
 
 /** What a frame keeps for cutting crops. */
 export interface Pixels {
@@ -30,7 +30,8 @@ export async function letterbox(
   const content = fitted(original, side);
   const preview = await readPixels(original, previewSize(original, side));
   const shrunk = await readPixels(await openPhoto(preview, options), content);
-  const tensor = toPaddedPlanar(shrunk, { width: side, height: side }, options);
+  const own = shrunk === original.source ? copied(shrunk) : shrunk;
+  const tensor = toPaddedPlanar(own, { width: side, height: side }, options);
   return { width: original.width, height: original.height, tensor, content, preview, original };
 }
 

@@ -1,4 +1,5 @@
-import { Tensor } from "../tensor/tensor.js";
+import { deferredTensor } from "../tensor/deferred.js";
+import type { Tensor } from "../tensor/tensor.js";
 import type { Size } from "./geometry.js";
 import type { Image } from "./image.js";
 
@@ -18,51 +19,55 @@ export interface PlanarOptions {
 }
 
 export function toPlanar(image: Image, options: PlanarOptions = {}): PlanarTensor {
-  return toPaddedPlanar(image, image, options);
+  return toPaddedPlanar(copied(image), image, options);
 }
 
-/** The image in the top left corner of a black canvas. */
-export function toPaddedPlanar(image: Image, canvas: Size, options: PlanarOptions): PlanarTensor {
-  const area = canvas.width * canvas.height;
-  const values = new Float32Array(3 * area);
-  const plane = (index: 0 | 1 | 2): Plane => {
+/** For pixels that the caller may go on to change. */
+export function copied({ width, height, data }: Image): Image {
+  return { width, height, data: new Uint8Array(data) };
+}
+
+/** The image in the top left corner of a black canvas. Its pixels are read later, and must stay as they are. */
+export function toPaddedPlanar(image: Image, { width, height }: Size, options: PlanarOptions): PlanarTensor {
+  const planes = ([0, 1, 2] as const).map((index): Plane => {
     const ofPlane = (value: PerPlane): number => (typeof value === "number" ? value : value[index]);
-    const start = index * area;
-    const mean = ofPlane(options.mean ?? 0);
-    const gain = 1 / ofPlane(options.std ?? 1);
-    if (mean !== 0) values.fill(-mean * gain, start, start + area);
-    return { start, mean, gain };
-  };
-  const [red, blue] = options.channels === "bgr" ? [plane(2), plane(0)] : [plane(0), plane(2)];
-  scatter(image, values, canvas.width, red, plane(1), blue);
-  return new Tensor("FP32", [1, 3, canvas.height, canvas.width], values);
+    const channel = options.channels === "bgr" ? 2 - index : index;
+    return { channel, mean: ofPlane(options.mean ?? 0), gain: 1 / ofPlane(options.std ?? 1) };
+  });
+  return deferredTensor([1, 3, height, width], (into) => {
+    const area = width * height;
+    for (const [index, plane] of planes.entries()) {
+      writePlane(image, plane, into.subarray(index * area, (index + 1) * area), width);
+    }
+  });
 }
 
 interface Plane {
-  readonly start: number;
+  readonly channel: number;
   readonly mean: number;
   readonly gain: number;
 }
 
-/** One pass over the pixels, with everything in locals: this loop runs for every pixel of every photo. */
-function scatter(
-  image: Image,
-  values: Float32Array,
-  stride: number,
-  red: Plane,
-  green: Plane,
-  blue: Plane,
-): void {
+/** The value of each byte in the plane that is being written. A look-up is faster than two conversions. */
+const VALUES = new Float32Array(256);
+
+/** This loop runs for every pixel of every photo, and takes four at a time. */
+function writePlane(image: Image, { channel, mean, gain }: Plane, into: Float32Array, stride: number): void {
   const { data, width, height } = image;
-  const { start: redStart, mean: redMean, gain: redGain } = red;
-  const { start: greenStart, mean: greenMean, gain: greenGain } = green;
-  const { start: blueStart, mean: blueMean, gain: blueGain } = blue;
-  for (let row = 0, from = 0; row < height; row++) {
-    const end = row * stride + width;
-    for (let to = row * stride; to < end; to++, from += 3) {
-      values[redStart + to] = (data[from]! - redMean) * redGain;
-      values[greenStart + to] = (data[from + 1]! - greenMean) * greenGain;
-      values[blueStart + to] = (data[from + 2]! - blueMean) * blueGain;
+  const values = VALUES;
+  for (let byte = 0; byte < 256; byte++) values[byte] = (byte - mean) * gain;
+  const black = values[0]!;
+  for (let row = 0, from = channel; row < height; row++) {
+    let to = row * stride;
+    const end = to + width;
+    for (; to + 3 < end; to += 4, from += 12) {
+      into[to] = values[data[from]!]!;
+      into[to + 1] = values[data[from + 3]!]!;
+      into[to + 2] = values[data[from + 6]!]!;
+      into[to + 3] = values[data[from + 9]!]!;
     }
+    for (; to < end; to++, from += 3) into[to] = values[data[from]!]!;
+    if (width < stride) into.fill(black, end, end + stride - width);
   }
+  into.fill(black, height * stride);
 }

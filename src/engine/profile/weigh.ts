@@ -1,3 +1,4 @@
+import { byteLengthOf } from "../../tensor/bytes.js";
 import { Tensor } from "../../tensor/tensor.js";
 import { isPlainObject } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
@@ -54,7 +55,8 @@ function addPart(key: string | number, part: unknown, scale: Scale): void {
   scale.path.pop();
 }
 
-function addTensor({ datatype, shape, data }: Tensor, scale: Scale): void {
+function addTensor(tensor: Tensor, scale: Scale): void {
+  const { datatype, shape } = tensor;
   if (scale.tensors.length < MAX_TENSORS) scale.tensors.push({ name: scale.path.join("."), datatype, shape });
-  add(data, scale);
+  scale.bytes += byteLengthOf(tensor);
 }

@@ -69,7 +69,7 @@ function candidates(
   ];
 
   const faces: Face[] = [];
-  for (let cell = 0; cell < columns * columns; cell++) {
+  for (const cell of likelyCells(classes, objects, minScore)) {
     const score = Math.sqrt(clamp(classes[cell]!) * clamp(objects[cell]!));
     if (score < minScore) continue;
     if (Number.isNaN(score)) {
@@ -85,6 +85,16 @@ function candidates(
     });
   }
   return faces;
+}
+
+/** All that may reach `minScore`, or are NaN. Kept apart so that the loop over every cell stays small. */
+function likelyCells(classes: Float32Array, objects: Float32Array, minScore: number): number[] {
+  const least = minScore > 0 ? 0.99 * minScore ** 2 : Number.NEGATIVE_INFINITY;
+  const cells: number[] = [];
+  for (let cell = 0; cell < classes.length; cell++) {
+    if (!(classes[cell]! * objects[cell]! < least)) cells.push(cell);
+  }
+  return cells;
 }
 
 function clamp(value: number): number {

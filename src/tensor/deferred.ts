@@ -1,0 +1,40 @@
+/**
+ * A tensor whose elements are worked out when they are first read. Most inputs of a model are never read, only sent,
+ * and those can be written into memory that is used again: fresh megabytes for each photo force full garbage collections.
+ */
+import { elementCount, type Shape } from "./shape.js";
+import { Tensor } from "./tensor.js";
+
+/** Sets every element, the same way each time. */
+export type Writer = (into: Float32Array) => void;
+
+const STATE = Symbol("deferred");
+
+interface Deferred {
+  readonly shape: Shape;
+  readonly [STATE]: { elements: Writer | Float32Array };
+}
+
+const DATA: PropertyDescriptor = {
+  enumerable: true,
+  get(this: Deferred): Float32Array {
+    const state = this[STATE];
+    if (typeof state.elements !== "function") return state.elements;
+    const elements = new Float32Array(elementCount(this.shape));
+    state.elements(elements);
+    return (state.elements = elements);
+  },
+};
+
+/** To its users it is a `Tensor` like any other. */
+export function deferredTensor<const S extends Shape>(shape: S, write: Writer): Tensor<"FP32", S> {
+  const tensor = Object.assign(Object.create(Tensor.prototype) as Tensor<"FP32", S>, { datatype: "FP32", shape });
+  Object.defineProperty(tensor, "data", DATA);
+  return Object.defineProperty(tensor, STATE, { value: { elements: write } });
+}
+
+/** Undefined for any other tensor, and once `data` has been read, since its reader may have changed it. */
+export function writerOf(tensor: object): Writer | undefined {
+  const elements = (tensor as Partial<Deferred>)[STATE]?.elements;
+  return typeof elements === "function" ? elements : undefined;
+}

@@ -31,7 +31,8 @@ interface Ticket {
  */
 export class Batcher {
   readonly #server: ModelServer;
-  readonly #waiting: Record<Priority, Set<Ticket>> = { live: new Set(), batch: new Set() };
+  /** Not sets, whose outgrown tables would keep the calls' tensors until a full garbage collection. */
+  readonly #waiting: Record<Priority, Ticket[]> = { live: [], batch: [] };
   #inFlight = 0;
 
   constructor(server: ModelServer) {
@@ -40,7 +41,6 @@ export class Batcher {
 
   /** `call` must fit one request. */
   infer(call: ModelCall, served: ServedModel): Promise<ModelReply> {
-    const queue = this.#waiting[call.priority];
     let forget: (() => void) | undefined;
     return new Promise<ModelReply>((resolve, reject) => {
       const ticket: Ticket = {
@@ -54,11 +54,11 @@ export class Batcher {
         reject,
       };
       forget = onAbort(call.signal, () => {
-        queue.delete(ticket);
+        this.#remove(ticket);
         ticket.onLeave?.();
         reject(call.signal.reason);
       });
-      queue.add(ticket);
+      this.#waiting[call.priority].push(ticket);
       // Calls made side by side, as the items of a map are, all arrive before this runs.
       queueMicrotask(() => this.#dispatch());
     }).finally(forget);
@@ -66,21 +66,28 @@ export class Batcher {
 
   rejectWaiting(reason: unknown): void {
     for (const queue of Object.values(this.#waiting)) {
-      for (const ticket of queue) ticket.reject(reason);
-      queue.clear();
+      for (const ticket of queue.splice(0)) ticket.reject(reason);
     }
   }
 
   #dispatch(): void {
-    for (const first of this.#inOrder()) {
+    const { live, batch } = this.#waiting;
+    for (let first = live[0] ?? batch[0]; first; first = live[0] ?? batch[0]) {
       const busy = this.#inFlight >= REQUESTS_PER_INSTANCE * (first.served.instances ?? 1);
       if (busy && first.call.priority === "batch") return;
       const { tickets, full } = this.#gather(first);
       // Waiting only helps a live request that could still grow.
       if (busy && !full) return;
-      for (const ticket of tickets) this.#waiting[ticket.call.priority].delete(ticket);
+      for (const ticket of tickets) this.#remove(ticket);
       void this.#send(first.call, tickets);
     }
+  }
+
+  #remove(ticket: Ticket): void {
+    const queue = this.#waiting[ticket.call.priority];
+    const at = queue.indexOf(ticket);
+    if (at === 0) queue.shift();
+    else if (at > 0) queue.splice(at, 1);
   }
 
   *#inOrder(): Generator<Ticket> {
@@ -135,7 +142,7 @@ export class Batcher {
     for (const ticket of tickets.filter(({ call }) => !call.signal.aborted)) {
       ticket.mergeKey = undefined;
       ticket.onLeave = undefined;
-      this.#waiting[ticket.call.priority].add(ticket);
+      this.#waiting[ticket.call.priority].push(ticket);
     }
   }
 }

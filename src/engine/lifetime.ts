@@ -37,7 +37,8 @@ export class Lifetime {
     const child = new Lifetime();
     this.#children ??= new Set();
     const children = this.#children.add(child);
-    child.#reject = () => children.delete(child);
+    const leave = (): boolean => children.delete(child);
+    child.#reject = leave;
     if (this.reason !== undefined) child.abort(this.reason);
     return child;
   }
@@ -52,10 +53,13 @@ export class Lifetime {
     this.#children ??= new Set();
     const children = this.#children.add(child);
     return new Promise<T>((resolve, reject) => {
-      child.#reject = (reason) => {
+      // V8 puts a function that is written straight into a property in the old generation. Through the promise, it
+      // would keep every step's value until a full collection.
+      const abandon = (reason: Error): void => {
         children.delete(child);
         reject(reason);
       };
+      child.#reject = abandon;
       const succeed = (value: T): void => {
         children.delete(child);
         child.#settled = true;

@@ -119,7 +119,8 @@ export class TryContext implements StepContext {
     this.attempt = current.attempt;
     this.idempotencyKey = `${task.spec.id}/${current.step}${index.length === 0 ? "" : `/$${index.join(".")}`}`;
     this.resources = task.resources.get(graph);
-    this.emit = (value) => logPartial(current, value);
+    // An arrow function here would go in the old generation, and keep the step's values with it.
+    this.emit = logPartial.bind(undefined, current);
     this.#lifetime = lifetime;
     Object.defineProperty(this, "signal", TryContext.#lazySignal);
   }

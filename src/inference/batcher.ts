@@ -20,7 +20,7 @@ interface Ticket {
   /** Tickets merge when this is equal. Without it, one goes alone. */
   mergeKey: string | undefined;
   /** Set while it is part of a request. */
-  onLeave?: () => void;
+  onLeave?: (reason: unknown) => void;
   resolve(reply: ModelReply): void;
   reject(reason: unknown): void;
 }
@@ -55,7 +55,7 @@ export class Batcher {
       };
       forget = onAbort(call.signal, () => {
         this.#remove(ticket);
-        ticket.onLeave?.();
+        ticket.onLeave?.(call.signal.reason);
         reject(call.signal.reason);
       });
       this.#waiting[call.priority].push(ticket);
@@ -112,11 +112,10 @@ export class Batcher {
   async #send(first: ModelCall, tickets: readonly Ticket[]): Promise<void> {
     const request = new AbortController();
     let callers = tickets.length;
-    for (const ticket of tickets) {
-      ticket.onLeave = () => {
-        if (--callers === 0) request.abort(ticket.call.signal.reason);
-      };
-    }
+    const leave = (reason: unknown): void => {
+      if (--callers === 0) request.abort(reason);
+    };
+    for (const ticket of tickets) ticket.onLeave = leave;
     this.#inFlight++;
     const sentAt = performance.now();
     try {

@@ -28,7 +28,10 @@ const DATA: PropertyDescriptor = {
 
 /** To its users it is a `Tensor` like any other. */
 export function deferredTensor<const S extends Shape>(shape: S, write: Writer): Tensor<"FP32", S> {
-  const tensor = Object.assign(Object.create(Tensor.prototype) as Tensor<"FP32", S>, { datatype: "FP32", shape });
+  const tensor = Object.assign(Object.create(Tensor.prototype) as Tensor<"FP32", S>, {
+    datatype: "FP32",
+    shape,
+  });
   Object.defineProperty(tensor, "data", DATA);
   return Object.defineProperty(tensor, STATE, { value: { elements: write } });
 }

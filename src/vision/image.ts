@@ -1,3 +1,4 @@
+import { invalidInput } from "../errors.js";
 import type { BlobValue } from "../value/blob.js";
 import type { Size } from "./geometry.js";
 
@@ -8,3 +9,11 @@ export interface Image extends Size {
 
 /** An image file, as a blob or its bytes, or pixels that are already decoded. */
 export type ImageSource = BlobValue | Uint8Array | Image;
+
+export function checkedImage(image: Image): Image {
+  const { width, height, data } = image;
+  if (data.length === 3 * width * height) return image;
+  throw invalidInput(
+    `An image of ${width} x ${height} pixels has ${3 * width * height} bytes, but this one has ${data.length}. Give three bytes a pixel: red, green and blue.`,
+  );
+}

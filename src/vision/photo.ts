@@ -6,7 +6,7 @@ import { withinMemory } from "./formats/memory.js";
 import { checkPixels, type PixelLimit } from "./formats/pixel-limit.js";
 import { transcode } from "./formats/transcode.js";
 import { type Box, type Size, whole } from "./geometry.js";
-import type { Image, ImageSource } from "./image.js";
+import { checkedImage, type Image, type ImageSource } from "./image.js";
 import { emptyFile, refuseCameraRaw, unreadable, unsupportedFormat } from "./unreadable.js";
 
 export type { PixelLimit };
@@ -20,7 +20,8 @@ export interface Photo extends Header {
 const transcoded = new WeakMap<Uint8Array, Promise<Uint8Array>>();
 
 export async function openPhoto(image: ImageSource, limit: PixelLimit): Promise<Photo> {
-  if ("data" in image) return { source: image, width: image.width, height: image.height, orientation: 1 };
+  if ("data" in image)
+    return { source: checkedImage(image), width: image.width, height: image.height, orientation: 1 };
   const bytes = image instanceof Uint8Array ? image : await image.bytes();
   const header = await readHeader(bytes);
   checkPixels(header, limit);

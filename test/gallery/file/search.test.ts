@@ -90,7 +90,7 @@ describe("a gallery file", () => {
     for (let row = 0; row < 9000; row++) matrix.set(row, vectors[row % 20]);
     for (let rows = 1; rows <= 60; rows++) {
       for (const [row, query] of vectors.entries()) {
-        const best = await matrix.bestRow(query, rows);
+        const best = matrix.bestRow(query, rows);
         if (row < rows) expect(best).toBe(row);
         else expect(best).toBeLessThan(rows);
       }
@@ -108,15 +108,15 @@ describe("a gallery file", () => {
     contents.apply({ model: { name: "m", probe: embedding } });
     add(100, "Ada", embedding);
     const opposite = embedding.map((value) => -value);
-    expect((await contents.nearest("a", opposite))?.name).toBe("Ada");
+    expect(contents.nearest("a", opposite)?.name).toBe("Ada");
     add(4200, "Bo", embedding);
     add(
       1,
       "Cy",
       embedding.map((value, index) => (index < 2000 ? 0 : value)),
     );
-    expect((await contents.nearest("a", opposite))?.name).toBe("Cy");
-    expect((await contents.nearest("a", embedding))?.name).toBe("Ada");
+    expect(contents.nearest("a", opposite)?.name).toBe("Cy");
+    expect(contents.nearest("a", embedding)?.name).toBe("Ada");
   });
 
   it("refuses embeddings that it could not compare, and any call once closed", async () => {

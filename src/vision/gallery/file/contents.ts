@@ -82,11 +82,11 @@ export class Contents {
       throw invalidInput("This embedding holds NaN or infinity. Check the model.");
   }
 
-  async nearest(namespace: string, embedding: Float32Array): Promise<Match | undefined> {
+  nearest(namespace: string, embedding: Float32Array): Match | undefined {
     const { matrix, labels } = this.#namespaces.get(namespace) ?? {};
     if (!matrix || !labels) return undefined;
     this.#checkEmbedding(embedding);
-    const row = await matrix.bestRow(embedding, labels.length);
+    const row = matrix.bestRow(embedding, labels.length);
     // Rounding can put a face a little over 1 from itself.
     const similarity = Math.max(-1, Math.min(1, dot(matrix.row(row), embedding)));
     return { name: labels[row]!.name, similarity };

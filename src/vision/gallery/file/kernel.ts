@@ -1,20 +1,9 @@
+import { kernel } from "../../webassembly.js";
+
 /** The kernel takes this many floats of a row at a time. */
 export const LANES = 4;
-const PAGE_BYTES = 2 ** 16;
-
-interface Memory {
-  readonly buffer: ArrayBuffer;
-  grow(pages: number): number;
-}
 
 type BestRow = (rowBytes: number, rows: number) => number;
-
-// TypeScript declares it only along with the DOM.
-declare const WebAssembly: {
-  Memory: new (limits: { initial: number }) => Memory;
-  Module: new (binary: Uint8Array) => object;
-  Instance: new (module: object, imports: object) => { exports: { bestRow: BestRow } };
-};
 
 /** Memory is the limit, and it is read faster at several distant places at once than at one. */
 const STREAMS = 8;
@@ -48,7 +37,7 @@ const finishRow = (n: number): string => `
 // The query is at address 0, and the rows follow it. Each stream has read $done bytes from its $start.
 const SOURCE = `(module
   (import "host" "memory" (memory 0))
-  (func (export "bestRow") (param $rowBytes i32) (param $rows i32) (result i32)
+  (func (export "run") (param $rowBytes i32) (param $rows i32) (result i32)
     (local $steps i32) (local $lastStart i32) (local $done i32) (local $inQuery i32) (local $query v128)
     (local $row i32) (local $best i32) (local $score f32) (local $bestScore f32)
     ${eachStream((n) => `(local $start${n} i32) (local $sum${n} v128)`)}
@@ -68,27 +57,20 @@ const SOURCE = `(module
       (br_if $eachRow (local.tee $steps (i32.sub (local.get $steps) (i32.const 1)))))
     (local.get $best)))`;
 
-let compiled: Promise<object> | undefined;
+const start = kernel<BestRow>(SOURCE);
 
 /** WebAssembly memory, which grows without a copy, and a SIMD search of it. */
-export class Kernel {
-  readonly #memory = new WebAssembly.Memory({ initial: 0 });
-  #bestRow: BestRow | undefined;
+export class SearchKernel {
+  readonly #kernel = start();
 
   /** All of the memory, grown to hold at least `floats`. Earlier views of it become empty. */
   reserve(floats: number): Float32Array {
-    const missing = floats * Float32Array.BYTES_PER_ELEMENT - this.#memory.buffer.byteLength;
     // Each growth prompts a garbage collection, so take 64 MiB more. Pages cost nothing until they are used.
-    if (missing > 0) this.#memory.grow(Math.ceil(missing / PAGE_BYTES) + 1024);
-    return new Float32Array(this.#memory.buffer);
+    return new Float32Array(this.#kernel.reserve(floats * Float32Array.BYTES_PER_ELEMENT, 2 ** 26));
   }
 
   /** `stride` is a multiple of `LANES`, and `rows` is at least 1. */
-  async bestRow(stride: number, rows: number): Promise<number> {
-    compiled ??= import("watr/compile").then((watr) => new WebAssembly.Module(watr.default(SOURCE)));
-    this.#bestRow ??= new WebAssembly.Instance(await compiled, {
-      host: { memory: this.#memory },
-    }).exports.bestRow;
-    return this.#bestRow(stride * Float32Array.BYTES_PER_ELEMENT, rows);
+  bestRow(stride: number, rows: number): number {
+    return this.#kernel.run(stride * Float32Array.BYTES_PER_ELEMENT, rows);
   }
 }

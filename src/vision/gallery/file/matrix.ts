@@ -1,5 +1,5 @@
 import { dot } from "../../embedding.js";
-import { Kernel, LANES } from "./kernel.js";
+import { LANES, SearchKernel } from "./kernel.js";
 
 /** A kernel reserves gigabytes of address space, too much for each of many small namespaces. */
 const KERNEL_FROM_FLOATS = 2 ** 18;
@@ -14,7 +14,7 @@ export class Matrix {
   readonly #width: number;
   readonly #stride: number;
   #floats: Float32Array = new Float32Array(0);
-  #kernel: Kernel | undefined;
+  #kernel: SearchKernel | undefined;
 
   constructor(width: number) {
     this.#width = width;
@@ -38,15 +38,15 @@ export class Matrix {
       this.#floats = this.#kernel.reserve(floats);
       return;
     }
-    const kernel = floats >= KERNEL_FROM_FLOATS ? new Kernel() : undefined;
+    const kernel = floats >= KERNEL_FROM_FLOATS ? new SearchKernel() : undefined;
     const grown = kernel?.reserve(floats) ?? new Float32Array(2 * floats);
     grown.set(this.#floats);
     this.#floats = grown;
     this.#kernel = kernel;
   }
 
-  /** Of the first `rows`, the first with the largest product with `query`. One call at a time. */
-  async bestRow(query: Float32Array, rows: number): Promise<number> {
+  /** Of the first `rows`, the first with the largest product with `query`. */
+  bestRow(query: Float32Array, rows: number): number {
     if (this.#kernel) {
       this.#floats.set(query);
       return this.#kernel.bestRow(this.#stride, rows);

@@ -1,0 +1,37 @@
+import compile from "watr/compile";
+
+const PAGE_BYTES = 2 ** 16;
+
+interface Memory {
+  readonly buffer: ArrayBuffer;
+  grow(pages: number): number;
+}
+
+// TypeScript declares it only along with the DOM.
+declare const WebAssembly: {
+  Memory: new (limits: { initial: number }) => Memory;
+  Module: new (binary: Uint8Array) => object;
+  Instance: new (module: object, imports: object) => { exports: { run: unknown } };
+};
+
+/** A SIMD loop and a memory of its own. `source` imports `host.memory` and exports `run`, and is compiled on first use. */
+export function kernel<Run>(source: string): () => Kernel<Run> {
+  let compiled: object | undefined;
+  return () => new Kernel((compiled ??= new WebAssembly.Module(compile(source))));
+}
+
+export class Kernel<Run> {
+  readonly run: Run;
+  readonly #memory = new WebAssembly.Memory({ initial: 0 });
+
+  constructor(module: object) {
+    this.run = new WebAssembly.Instance(module, { host: { memory: this.#memory } }).exports.run as Run;
+  }
+
+  /** All of the memory. Where it must grow to hold `bytes` it takes `spare` more, and earlier views become empty. */
+  reserve(bytes: number, spare = 0): ArrayBuffer {
+    const missing = bytes - this.#memory.buffer.byteLength;
+    if (missing > 0) this.#memory.grow(Math.ceil((missing + spare) / PAGE_BYTES));
+    return this.#memory.buffer;
+  }
+}

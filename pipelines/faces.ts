@@ -21,7 +21,7 @@ export default pipeline("faces", { input, resources: { gallery } }, (p, input) =
     "locate",
     { frame, detected },
     ({ frame, detected }) => alignFaces(frame, detected, embedder.alignment),
-    { checkpoint: true, emit: (faces) => faces.map((face) => face.box) },
+    { emit: (faces) => faces.map((face) => face.box) },
   );
 
   const where = { namespace: input.namespace, threshold: input.threshold };

@@ -142,7 +142,7 @@ describe("run", () => {
 describe("plan", () => {
   it("prints text, JSON and Mermaid", async () => {
     const printed = async (...flags: string[]) => (await tensorlane(["plan", "faces", ...flags])).stdout;
-    expect(await printed()).toMatch(/2 stages[^]*locate \(step, checkpoint\)/);
+    expect(await printed()).toMatch(/1 stage\b[^]*locate \(step\)/);
     expect(JSON.parse(await printed("--json", "--no-fuse")).stages).toHaveLength(6);
     expect(await printed("--mermaid")).toMatch(/^flowchart TD/);
   });

@@ -3,8 +3,6 @@ import { type Detail, sface, yunet } from "tensorlane/vision";
 import { afterEach, expect, it, onTestFinished, vi } from "vitest";
 import faces from "../../pipelines/faces.js";
 import { connectModels } from "../../src/inference/connect.js";
-import { graphOf } from "../../src/pipeline/handle.js";
-import { layOut } from "../../src/plan/layout.js";
 import { plan } from "../../src/plan/plan.js";
 import { embedPhoto } from "../../src/vision/faces/embed-photo.js";
 import { iou } from "../../src/vision/geometry.js";
@@ -34,17 +32,8 @@ function inferForTest() {
   return async (model, inputs) => (await inference.infer(callOf(model, inputs))).outputs;
 }
 
-it("stores only the photo's size, the options and the crops at the checkpoint", () => {
-  const [first] = layOut(graphOf(faces), plan(faces).stages);
-  const stored = first.stores.map(({ source, path }) => [source, ...path].join("."));
-  expect(stored.sort()).toEqual([
-    "$input.embeddings",
-    "$input.namespace",
-    "$input.threshold",
-    "locate",
-    "preprocess.height",
-    "preprocess.width",
-  ]);
+it("is one job, so that no pixels are stored", () => {
+  expect(plan(faces).stages).toHaveLength(1);
 });
 
 // The recogniser here is a stand-in with SFace's contract. None of these similarities is SFace's.

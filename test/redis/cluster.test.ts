@@ -2,6 +2,7 @@ import slotOf from "cluster-key-slot";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import * as z from "zod";
 import { listQueues, redis } from "../../src/backends/redis/index.js";
+import { Keys } from "../../src/backends/redis/keys.js";
 import { pipeline, plan } from "../../src/index.js";
 import { aborted, deploy, eventsOf, gate, outline, runtimeOn } from "../support/backends.js";
 import { describeWith } from "../support/needs.js";
@@ -86,16 +87,59 @@ describeWith([redisServer], "a Redis Cluster", () => {
     const runtime = await deploy(redis(cluster.url), [twoStages()], quiet);
     await runtime.run(twoStages(), 0);
     const slot = slotOf(`stages.${plan(twoStages()).fingerprint}.default`);
+    const move = await startMove(slot);
+    const runs = submitMany(runtime, 20);
+    await move.finish();
+    await expectAllSucceed(await runs);
+  });
+
+  it("ends a run whose slot is on the move, with no write left half done", async () => {
+    const [started, released] = [gate(), gate<number>()];
+    const held = pipeline("held", { input: z.null() }, (p) =>
+      p.step("hold", {}, () => {
+        started.open();
+        return released.opened;
+      }),
+    );
+    const runtime = await deploy(redis(cluster.url, { prefix: "moving" }), [held], quiet);
+    const run = await runtime.submit(held, null);
+    await started.opened;
+    const move = await startMove(slotOf(new Keys("moving").record(run.id)));
+    released.open(7);
+    await move.finish();
+    expect(await run.result()).toBe(7);
+  });
+
+  it("calls it an outage when a listing meets a run that has moved before its index", async () => {
+    const runtime = runtimeOn(redis(cluster.url, { prefix: "listed" }));
+    const record = new Keys("listed").record((await runtime.submit(echo, 1)).id);
+    const move = await startMove(slotOf(record));
+    await move.send([record]);
+    await expect(runtime.list({ status: "queued" })[Symbol.asyncIterator]().next()).rejects.toMatchObject({
+      code: "unavailable",
+    });
+    await move.finish();
+  });
+
+  /** `finish` waits until a script has met the moving slot, and then ends the move. */
+  async function startMove(slot: number) {
     const keysOn = ({ client }) => client.cluster("GETKEYSINSLOT", slot, 10_000);
     const owner = (await Promise.all(cluster.masters.map(keysOn))).findIndex((keys) => keys.length > 0);
     const [from, to] = [cluster.masters[owner]!, cluster.masters[(owner + 1) % 3]!];
     const [fromId, toId] = await Promise.all([from.client.cluster("MYID"), to.client.cluster("MYID")]);
+    await from.client.config("RESETSTAT");
     await to.client.cluster("SETSLOT", slot, "IMPORTING", fromId);
     await from.client.cluster("SETSLOT", slot, "MIGRATING", toId);
-    const runs = submitMany(runtime, 20);
-    await expect.poll(() => from.client.info("errorstats"), { timeout: 10_000 }).toMatch(/ASK|TRYAGAIN/);
-    await from.client.call("MIGRATE", "127.0.0.1", to.port, "", 0, 5000, "KEYS", ...(await keysOn(from)));
-    for (const { client } of [to, from]) await client.cluster("SETSLOT", slot, "NODE", toId);
-    await expectAllSucceed(await runs);
-  });
+    const scriptWasRefused = /cmdstat_eval(sha)?:.*(rejected|failed)_calls=[1-9]/;
+    const send = (keys: string[]) =>
+      from.client.call("MIGRATE", "127.0.0.1", to.port, "", 0, 5000, "KEYS", ...keys);
+    const finish = async () => {
+      await expect
+        .poll(() => from.client.info("commandstats"), { timeout: 10_000 })
+        .toMatch(scriptWasRefused);
+      await send(await keysOn(from));
+      for (const { client } of [to, from]) await client.cluster("SETSLOT", slot, "NODE", toId);
+    };
+    return { send, finish };
+  }
 });

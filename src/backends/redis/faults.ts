@@ -4,7 +4,7 @@ import { messageOf, TensorlaneError } from "../../errors.js";
 /** Replies which say that another server has, or soon will have, the keys. The command did nothing. */
 const MISDIRECTED_REPLY = /^(MOVED|ASK|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|UNBLOCKED)\b|\bREADONLY\b/;
 /** Other replies that describe a state of the server which will pass. */
-const PASSING_REPLY = /\b(LOADING|BUSY|OOM|MISCONF|NOREPLICAS)\b|max number of clients/;
+const PASSING_REPLY = /\b(LOADING|BUSY|OOM|MISCONF|NOREPLICAS)\b|max number of clients|non local key/;
 /** ioredis reports these as plain errors, and what a sentinel said only as text. */
 const LOST_CONNECTION =
   /Connection is closed|connection close|Socket timeout|Stream isn't writeable|sentinels are unreachable/;

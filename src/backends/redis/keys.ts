@@ -53,6 +53,12 @@ export class Keys {
     return names.map((name) => this.index(name, shard)) as IndexKeys;
   }
 
+  /** Every key that `RUN_KEYS` and `INDEX_KEYS` name, the record first. */
+  touchedBy(runId: string): string[] {
+    const shard = shardOf(runId);
+    return [...this.run(runId), ...this.indexes(shard), this.index("ended", shard)];
+  }
+
   plans(pipeline: string): [manifests: string, registered: string, workers: string] {
     const base = `${this.prefix}:plans:{${pipeline}}`;
     return [`${base}:manifests`, `${base}:registered`, `${base}:workers`];

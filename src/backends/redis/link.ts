@@ -83,6 +83,10 @@ export class Link {
     });
   }
 
+  get isCluster(): boolean {
+    return this.#probe !== undefined;
+  }
+
   /** One slot of each server that takes writes, by its address. */
   async masters(): Promise<Map<string, number>> {
     const { address, slots } = this.#servers;

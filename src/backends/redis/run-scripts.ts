@@ -22,7 +22,7 @@ const MAX_PUBLISHED_BYTES = 16_384;
 const MAX_CLAIMED_BYTES = 16_384;
 
 /**
- * The one key is the run's record. ARGV is `given`, as JSON, then binary data and users' text, which `take` reads in
+ * The first key is the run's record. ARGV is `given`, as JSON, then binary data and users' text, which `take` reads in
  * order. All but `create` may run when Redis is full, so that runs under way can finish and free their memory.
  */
 const PRELUDE = `${RUN_KEYS}

@@ -255,7 +255,8 @@ export class RedisRunStore implements RunStore {
     given: object,
     data: ScriptArgument[] = [],
   ): Promise<Reply> {
-    const keys = [this.#keys.record(runId)];
+    // While a slot moves, a script that reaches for an undeclared key fails halfway, and its writes so far stay.
+    const keys = this.#link.isCluster ? this.#keys.touchedBy(runId) : [this.#keys.record(runId)];
     const bytes = data.reduce<number>((sum, part) => sum + (typeof part === "object" ? part.length : 0), 0);
     return this.#link.call((client) => script(client, keys, [JSON.stringify(given), ...data]), bytes);
   }

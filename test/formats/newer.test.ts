@@ -48,3 +48,15 @@ describeWith([redisServer], "a worker that meets a newer release's", () => {
     await expect(connection.runs.salvage(run.id)).rejects.toMatchObject({ code: "unsupported_version" });
   });
 });
+
+describeWith([redisServer], "a list of runs", () => {
+  it("leaves out a newer release's run, and has the others", async () => {
+    const { backend, run } = await newerRun((id) => `*:run:${id}`, "spec");
+    const runtime = runtimeOn(backend);
+    const other = await runtime.submit(one, {});
+    const listed = [];
+    for await (const { id } of runtime.list()) listed.push(id);
+    expect(listed).toEqual([other.id]);
+    await expect(runtime.get(run.id)).rejects.toMatchObject({ code: "unsupported_version" });
+  });
+});

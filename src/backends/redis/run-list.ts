@@ -1,6 +1,7 @@
 import type { Listed, RunQuery } from "../../engine/ports/run-store.js";
 import { type ListPosition, newestFirst, type RunRecord } from "../../engine/record.js";
 import { fitsQuery } from "../../engine/run-query.js";
+import { hasCode } from "../../errors.js";
 import { type Keys, SHARDS } from "./keys.js";
 import type { Link } from "./link.js";
 import { script } from "./script.js";
@@ -81,13 +82,18 @@ async function* readAll(
 ): AsyncGenerator<Listed, void> {
   while (positions.length > 0) {
     const batch = positions.splice(0, RECORDS_PER_FETCH);
-    const records = await Promise.all(batch.map(({ id }) => read(id)));
+    const records = await Promise.all(batch.map(({ id }) => read(id).catch(passOverNewer)));
     for (const [at, position] of batch.entries()) {
       const record = records[at];
       // An expired run stays in the index until the next sweep.
       yield record !== undefined && fitsQuery(record, query) ? { position, record } : { position, passed: 1 };
     }
   }
+}
+
+/** In a rolling deploy, one run of a newer release must not hide all the others. */
+function passOverNewer(error: unknown): undefined {
+  if (!hasCode(error, "unsupported_version")) throw error;
 }
 
 /** Text that the JSON of a fitting run's spec must hold. */

@@ -27,6 +27,8 @@ function parseEndpoint(address: string): Endpoint {
     throw invalid("A Triton address cannot hold a user name or password: give those as auth.");
   }
   const text = address.includes("://") ? address : `grpc://${address}`;
+  // A URL would read such a name as an IPv4 address, and dial a stranger.
+  if (/^\w+:\/\/\d+([:/]|$)/.test(text)) throw invalid("The Triton address has a number for its host.");
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (url?.search || url?.hash) throw invalid("A Triton address cannot have a query.");
   if (url?.protocol === "http:" || url?.protocol === "https:") {

@@ -8,6 +8,7 @@ it.each([
   ["localhost:8001", ["http://localhost:8001"]],
   ["grpc://triton_1.internal:80/", ["http://triton_1.internal:80"]],
   ["grpcs://triton.example", ["https://triton.example"]],
+  ["10.0.0.1:8001,3d-models:8001", ["http://10.0.0.1:8001", "http://3d-models:8001"]],
   ["[::1]:8001", ["http://[::1]:8001"]],
   [
     ["a:1, b:2,", "grpcs://c:3", "a:1"],
@@ -20,7 +21,6 @@ it.each([
 it.each([
   ["", "is empty"],
   ["localhost", "not a Triton address"],
-  ["8001", "not a Triton address"],
   ["host:99999", "not a Triton address"],
   ["host:8001/v2", "not a Triton address"],
   ["redis://host:6379", "not a Triton address"],
@@ -31,6 +31,11 @@ it.each([
     expect.objectContaining({ code: "invalid_config", message: expect.stringMatching(problem) }),
   );
 });
+
+it.each(["8001", "8001:8001", "grpcs://8001", "http://8000", "https://8000/v2", "a:1,8001:1"])(
+  "takes no port for a host in %j",
+  (address) => expect(() => parseReplicas(address)).toThrow("has a number for its host"),
+);
 
 it("routes each model to the server that it names", async () => {
   const [main, gpu] = [`127.0.0.1:${await freePort()}`, `127.0.0.1:${await freePort()}`];

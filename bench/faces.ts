@@ -29,8 +29,8 @@ const command = new Command("npm run bench -- faces")
     ]),
   )
   .option("--rounds <count>", "turns for each contender", wholeNumber(1), 5)
-  .option("--seconds <seconds>", "of a turn with instant models; real ones get twice that", positive, 1)
-  .option("--warm-up <seconds>", "for each contender", positive, 4)
+  .option("--seconds <seconds>", "of a turn with instant models; real ones get twice that", positive, 1.5)
+  .option("--warm-up <seconds>", "for each contender", positive, 15)
   .option("--in-flight <count>", "photos at once, in place of each contender's own number", wholeNumber(1))
   .option("--svg <file>", "draw the chart there; a full run on a quiet machine draws the manual's")
   .parse(process.argv.slice(3), { from: "user" });

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 
-export const task = JSON.parse(process.argv[2]);
+export const task = JSON.parse(process.argv.at(-1));
 
 /** `analyse(photo, embeddings)` gives an object with `faces`. */
 export async function compete(analyse) {

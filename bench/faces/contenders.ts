@@ -3,8 +3,8 @@ import { pythonTool } from "../../test/support/services.js";
 
 export interface Contender {
   readonly title: string;
-  /** The program, its script in this folder, and flags. */
-  readonly command: readonly [string, string, ...string[]];
+  /** The task is added as the last argument. */
+  readonly command: readonly [string, ...string[]];
   readonly env?: Readonly<Record<string, string>>;
   readonly inFlight: number;
   /** For one that uses CPU while idle, which would slow the others. */
@@ -12,9 +12,14 @@ export interface Contender {
 }
 
 export const PEERS_TOOL = "faces-peers";
-const [node, python] = [process.execPath, pythonTool(PEERS_TOOL, "python").program];
+const python = pythonTool(PEERS_TOOL, "python").program;
 const script = (name: string): string => join(import.meta.dirname, name);
-const ours = [node, script("tensorlane.js")] as const;
+/**
+ * After some seconds of idling V8 sheds its compiled code, so each turn would time a cold start.
+ * The flag changes nothing in a process that stays busy.
+ */
+const node = [process.execPath, "--no-memory-reducer"] as const;
+const ours = [...node, script("tensorlane.js")] as const;
 const threads = [python, script("python/threads.py")] as const;
 
 export const CONTENDERS = {
@@ -28,7 +33,7 @@ export const CONTENDERS = {
     inFlight: 12,
     pausedBetweenTurns: true,
   },
-  flow: { title: "BullMQ flow", command: [node, script("flow/main.js")], inFlight: 8 },
+  flow: { title: "BullMQ flow", command: [...node, script("flow/main.js")], inFlight: 8 },
   "shared-memory": {
     title: "Tensorlane on Redis, sharedMemory",
     command: [...ours, "--redis", "--shared-memory"],

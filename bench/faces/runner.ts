@@ -37,8 +37,8 @@ export interface Runner {
 
 export function startRunner(name: Name, task: Task, cwd: string): Runner {
   const { title, command, env, pausedBetweenTurns }: Contender = CONTENDERS[name];
-  const [program, script, ...flags] = command;
-  const child = spawn(program, [script, JSON.stringify(task), ...flags], {
+  const [program, ...args] = command;
+  const child = spawn(program, [...args, JSON.stringify(task)], {
     cwd,
     env: { ...process.env, ...env },
     stdio: ["pipe", "pipe", "inherit"],
@@ -65,7 +65,7 @@ export function startRunner(name: Name, task: Task, cwd: string): Runner {
       resume();
       child.stdin.write(`${JSON.stringify({ seconds, embeddings })}\n`);
       const line = await lines.next();
-      if (line.done) throw new Error(`${title} failed.`);
+      if (line.done) throw new Error(`${title} ended with ${(await exited).join(" ")}.`);
       signal("STOP");
       return JSON.parse(line.value);
     },

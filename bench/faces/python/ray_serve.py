@@ -23,6 +23,11 @@ os.environ.update(
     # Otherwise each turn starts by probing the replicas, and on busy cores the probes time out.
     RAY_SERVE_QUEUE_LENGTH_CACHE_TIMEOUT_S="600",
     RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S="1",
+    # It is paused between its turns, and its parts must not take each other for dead.
+    RAY_health_check_failure_threshold="1000",
+    RAY_gcs_rpc_server_reconnect_timeout_s="3600",
+    RAY_grpc_keepalive_timeout_ms="3600000",
+    RAY_grpc_client_keepalive_timeout_ms="3600000",
     PYTHONPATH=os.path.dirname(__file__),
 )
 

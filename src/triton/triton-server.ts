@@ -4,6 +4,7 @@ import { messageOf } from "../errors.js";
 import type { ModelServer, ServedModel } from "../inference/model-server.js";
 import { ScratchMemory } from "../inference/scratch-memory.js";
 import type { Model } from "../pipeline/model.js";
+import type { Tensors } from "../tensor/tensor.js";
 import { mapValues } from "../util/objects.js";
 import { combine } from "./balancer.js";
 import { fitToDeclaration, servedByMetadata } from "./bare-server.js";
@@ -18,7 +19,7 @@ import type { ControlRpcs, InferReply, InferRequest, Platform } from "./wire.js"
 export class TritonServer implements ModelServer {
   readonly label: string;
   readonly #fleet: Fleet;
-  readonly #scratch = new ScratchMemory();
+  readonly #scratch: ScratchMemory | undefined;
   /** Asked for only some of its outputs, an ensemble can fail with "unexpected deadlock". */
   readonly #ensembles = new Set<string>();
   /** The models whose server has no ModelConfig. */
@@ -27,6 +28,8 @@ export class TritonServer implements ModelServer {
   constructor(settings: LinkSettings, platform: Platform) {
     this.#fleet = new Fleet(settings, platform);
     this.label = this.#fleet.label;
+    // An interceptor may keep a request, and would later find another call's input in it.
+    this.#scratch = settings.interceptors?.length ? undefined : new ScratchMemory();
   }
 
   async describe(model: Model): Promise<ServedModel> {
@@ -49,10 +52,9 @@ export class TritonServer implements ModelServer {
 
   async infer(call: ModelCall): Promise<ModelReply> {
     const wireCall = toWireCall(call.model, call.model.transport, call);
-    const reply = await this.#scratch.lend(call.inputs, (inputs) =>
-      this.#fleet.infer(this.#toRequest({ ...call, inputs }), wireCall),
-    );
-    return this.#toReply(call, reply);
+    const send = (inputs: Tensors): Promise<InferReply> =>
+      this.#fleet.infer(this.#toRequest({ ...call, inputs }), wireCall);
+    return this.#toReply(call, await (this.#scratch?.lend(call.inputs, send) ?? send(call.inputs)));
   }
 
   async *stream(call: ModelCall): AsyncGenerator<ModelReply> {

@@ -7,12 +7,14 @@ import { join } from "node:path";
 import { Readable } from "node:stream";
 import type { Interceptor } from "@connectrpc/connect";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
+import { model } from "../../src/index.js";
+import { deferredTensor } from "../../src/tensor/deferred.js";
 import { Tensor } from "../../src/tensor/tensor.js";
 import { createTritonClient, type TritonClientOptions } from "../../src/triton/index.js";
 import { describeWith } from "../support/needs.js";
 import { scratchDir } from "../support/scratch.js";
 import { realTriton, startTriton, type Triton, testModels } from "../support/triton.js";
-import { column, int32 } from "../support/triton-calls.js";
+import { callOf, column, connect as connectTo, doubler, int32 } from "../support/triton-calls.js";
 import { GRPC, grpcPeer, REPLY, streamReply } from "./grpc-peer.js";
 
 const x = { x: column(1) };
@@ -45,7 +47,7 @@ describeWith([realTriton], "the gRPC wire to real Triton", () => {
   let triton: Triton;
   beforeAll(async () => {
     const args = ["--grpc-infer-response-compression-level=high"];
-    triton = await startTriton({ repositories: [testModels], models: ["echo", "counter"], args });
+    triton = await startTriton({ repositories: [testModels], models: ["echo", "counter", "doubler"], args });
   });
   afterAll(() => triton?.stop());
 
@@ -107,6 +109,19 @@ describeWith([realTriton], "the gRPC wire to real Triton", () => {
     }
     const exchange = ["inference.ModelInferRequest", "inference.ModelStreamInferResponse"];
     expect(seen).toEqual(["ModelInfer", "ServerMetadata", "ModelStreamInfer", ...exchange, ...exchange]);
+  });
+
+  it("does not reuse the memory of a request that an interceptor may have kept", async () => {
+    const kept = [];
+    const keep: Interceptor = (next) => (request) => {
+      if (request.method.name === "ModelInfer") kept.push(request.message);
+      return next(request);
+    };
+    const inference = connectTo({ url: triton.address, interceptors: [keep] });
+    const unary = model("doubler", { inputs: doubler.inputs, outputs: doubler.outputs, transport: "unary" });
+    for (const value of [1, 2])
+      await inference.infer(callOf(unary, { x: deferredTensor([1, 1], (into) => into.fill(value)) }));
+    expect(kept.map(({ rawInputContents: [bytes] }) => Buffer.from(bytes).readFloatLE())).toEqual([1, 2]);
   });
 
   describe.each(["stream", "unary"] as const)("infer over %s", (transport) => {

@@ -5,6 +5,7 @@ import { Log } from "../observe/log.js";
 import { logObserver } from "../observe/log-observer.js";
 import type { Metrics } from "../observe/metrics/port.js";
 import { passwordsIn } from "../observe/scrub.js";
+import { isPlainObject } from "../util/objects.js";
 import { errorReporter } from "./error-reporter.js";
 import type { WorkOptions } from "./options.js";
 
@@ -14,14 +15,18 @@ export class Monitor {
   readonly metrics: Metrics | undefined;
   readonly onError: (error: Error) => void;
 
-  constructor({ logger, metrics, onError, webhooks, options }: WorkOptions) {
+  constructor({ logger, metrics, onError, webhooks, options, triton }: WorkOptions) {
     if (metrics !== undefined && typeof metrics?.observe !== "function") {
       throw new TensorlaneError(
         "invalid_config",
         'metrics must come from createMetrics in "tensorlane/observe".',
       );
     }
-    const secrets = [webhooks?.secret ?? [], ...Object.values(options ?? {}).map(passwordsIn)].flat();
+    const secrets = [
+      webhooks?.secret ?? [],
+      credentialsIn(triton),
+      ...Object.values(options ?? {}).map(passwordsIn),
+    ].flat();
     this.log = logger && new Log(logger, secrets);
     this.metrics = metrics;
     this.onError = errorReporter(onError, this.log);
@@ -44,4 +49,12 @@ export class Monitor {
     };
     return { ...connection, observer };
   }
+}
+
+/** The fixed tokens and passwords of one server, or of several by name. A proxy's refusal may quote them. */
+function credentialsIn(triton: unknown): string[] {
+  if (!isPlainObject(triton)) return [];
+  if (!("url" in triton)) return Object.values(triton).flatMap(credentialsIn);
+  const { token, password } = isPlainObject(triton.auth) ? triton.auth : {};
+  return [token, password].filter((secret) => typeof secret === "string");
 }

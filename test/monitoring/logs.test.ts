@@ -65,7 +65,7 @@ it("passes on what onError hears, without the secrets that it was given", async 
   const { logger, lines, text } = capturedLog();
   const heard: Error[] = [];
   const onEnd = (outcome: unknown) => {
-    throw new Error(`${SECRET} pg-p@ss ${JSON.stringify(outcome)}`);
+    throw new Error(`${SECRET} pg-p@ss gpu-token cpu-pass ${JSON.stringify(outcome)}`);
   };
   const hooked = pipeline("hooked", { input: z.string(), onEnd }, (p, input) =>
     p.step("echo", { input }, (all) => all),
@@ -75,6 +75,10 @@ it("passes on what onError hears, without the secrets that it was given", async 
     onError: (error) => heard.push(error),
     webhooks: { secret: SECRET, allow: ["127.0.0.1"] },
     options: { gallery: "postgres://me:pg-p%40ss@127.0.0.1/faces" },
+    triton: {
+      gpu: { url: "127.0.0.1:1", auth: { token: "gpu-token" } },
+      cpu: { url: "127.0.0.1:1", auth: { username: "me", password: "cpu-pass" } },
+    },
   });
   await runtime.submit(hooked, "planted");
   await runtime.close();
@@ -82,7 +86,8 @@ it("passes on what onError hears, without the secrets that it was given", async 
   expect(lines("error")).toMatchObject([
     { code: "step_failed", msg: expect.stringMatching(/^onEnd of run/) },
   ]);
-  for (const planted of ["planted", SECRET, "pg-p@ss"]) expect(text()).not.toContain(planted);
+  for (const planted of ["planted", SECRET, "pg-p@ss", "gpu-token", "cpu-pass"])
+    expect(text()).not.toContain(planted);
 });
 
 it("goes on when the logger throws, and refuses one that is none", async () => {

@@ -2,10 +2,10 @@
 import { digestInput, encodeInput } from "../engine/input.js";
 import { TensorlaneError } from "../errors.js";
 import { host } from "../host/index.js";
-import { unlessAborted } from "../inference/abort.js";
 import type { Pipeline } from "../pipeline/handle.js";
 import type { Manifest } from "../plan/manifest.js";
 import type { Client } from "../runtime/client.js";
+import { unlessAborted } from "../util/abort.js";
 import { entriesOf, type Source } from "./entry.js";
 import { Ledger } from "./ledger.js";
 import { checkBatchOptions } from "./options.js";

@@ -1,10 +1,32 @@
 import type { SubmitOptions } from "../engine/submit.js";
 import { invalidConfig } from "../errors.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
+import { checkOptionNames } from "../util/option-names.js";
 import type { BatchOptions } from "./types.js";
 import type { WindowLimits } from "./window.js";
 
+const NAMES = [
+  "out",
+  "retryFailed",
+  "input",
+  "name",
+  "labels",
+  "deadline",
+  "fuse",
+  "rate",
+  "window",
+  "windowBytes",
+  "cursor",
+  "profile",
+  "signal",
+  "onResult",
+  "onCursor",
+  "onProgress",
+  "onWarning",
+] satisfies (keyof BatchOptions)[];
+
 export function checkBatchOptions(options: BatchOptions): void {
+  checkOptionNames("A batch", options, NAMES);
   for (const name of ["rate", "window", "windowBytes"] as const) {
     const value = options[name];
     if (value !== undefined && !(typeof value === "number" && value > 0))

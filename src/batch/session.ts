@@ -1,8 +1,8 @@
 import { cancelRun } from "../engine/lifecycle.js";
 import { Lifetime } from "../engine/lifetime.js";
 import { TensorlaneError, toTensorlaneError } from "../errors.js";
-import { onAbort } from "../inference/abort.js";
 import type { Manifest } from "../plan/manifest.js";
+import { onAbort } from "../util/abort.js";
 import type { BatchCall } from "./batch.js";
 import { Dispatcher } from "./dispatcher.js";
 import type { Entry, Source } from "./entry.js";

@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import * as z from "zod";
+import { invalidConfig } from "../errors.js";
 import { isPipeline } from "../pipeline/handle.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
 import { isAddress } from "../vision/gallery/address.js";
 import type { Config } from "./config.js";
-import { wrongCall } from "./exit-status.js";
 
 const DEFAULT_FILES = ["ts", "mts", "js", "mjs"].map((extension) => `tensorlane.config.${extension}`);
 
@@ -51,13 +51,15 @@ const schema = z
 /** Reads the named config file, or the one in the current folder. With neither, the config is empty. */
 export async function readConfig(path = DEFAULT_FILES.find(existsSync)): Promise<Config> {
   if (path === undefined) return {};
-  if (!existsSync(path)) throw wrongCall(`There is no config file ${path}.`);
+  if (!existsSync(path)) throw invalidConfig(`There is no config file ${path}.`);
   const exported = await (await import("./user-module.js")).importDefault(path);
   if (!isPlainObject(exported)) {
-    throw wrongCall(`The default export of ${path} is ${kindOf(exported)}. Write: export default { ... }`);
+    throw invalidConfig(
+      `The default export of ${path} is ${kindOf(exported)}. Write: export default { ... }`,
+    );
   }
   const { data, error } = schema.safeParse(exported);
-  if (error) throw wrongCall(`${path} is wrong: ${error.issues.map(explain).join("; ")}.`);
+  if (error) throw invalidConfig(`${path} is wrong: ${error.issues.map(explain).join("; ")}.`);
   const config = data as Config;
   const beside = (folder: string | undefined): string | undefined => folder && resolve(dirname(path), folder);
   const gallery = isAddress(config.gallery ?? "") ? config.gallery : beside(config.gallery);

@@ -1,11 +1,7 @@
-import { hasCode, TensorlaneError } from "../errors.js";
+import { hasCode } from "../errors.js";
 
 export const FAILED = 1;
 export const WRONG_CALL = 2;
-
-export function wrongCall(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_config", message);
-}
 
 export function exitStatusOf(error: unknown): number {
   return hasCode(error, "invalid_config") || hasCode(error, "invalid_definition") ? WRONG_CALL : FAILED;

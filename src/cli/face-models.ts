@@ -1,13 +1,14 @@
 /** For commands that call the face models themselves, outside any run. */
+
 import { existsSync } from "node:fs";
 import { checkedInputs } from "../engine/model-calls.js";
+import { invalidConfig } from "../errors.js";
 import type { Model, TensorsOf } from "../pipeline/model.js";
 import type { ResourceContext } from "../pipeline/resource.js";
 import { lazyInference } from "../runtime/lazy-inference.js";
 import type { FaceDetector, FaceEmbedder } from "../vision/face.js";
 import type { Config } from "./config.js";
 import { setStatus } from "./display/terminal.js";
-import { wrongCall } from "./exit-status.js";
 import { type SharedFlags, workOptionsOf } from "./settings.js";
 
 export interface FaceModelFlags extends SharedFlags {
@@ -45,12 +46,12 @@ export async function withFaceModels<T>(
 
 async function adaptersOf(path: string | undefined): Promise<Omit<FaceModels, "infer">> {
   if (path === undefined) return import("../../pipelines/faces.js");
-  if (!existsSync(path)) throw wrongCall(`There is no pipeline file ${path}.`);
+  if (!existsSync(path)) throw invalidConfig(`There is no pipeline file ${path}.`);
   const exported = await (await import("./user-module.js")).importModule(path);
   const { detector, embedder } = exported as Partial<FaceModels>;
   if (typeof detector?.locate === "function" && typeof embedder?.embedding === "function")
     return { detector, embedder };
-  throw wrongCall(
+  throw invalidConfig(
     `${path} must export a detector and an embedder. Write: export const detector = yunet, embedder = sface;`,
   );
 }

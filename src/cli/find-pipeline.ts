@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
+import { invalidConfig } from "../errors.js";
 import { isPipeline, type Pipeline } from "../pipeline/handle.js";
 import { quoteAll } from "../util/objects.js";
 import type { Config } from "./config.js";
-import { wrongCall } from "./exit-status.js";
 import { SHIPPED } from "./shipped.js";
 
 const SOURCE_FILE = /\.[cm]?[jt]s$/;
@@ -19,12 +19,14 @@ export async function findPipeline(name: string, { pipelines = [] }: Config): Pr
   if (found !== undefined) return found;
   const file = [`${name}.ts`, `${name}.js`].find(existsSync);
   if (file !== undefined) {
-    throw wrongCall(
+    throw invalidConfig(
       `There is no pipeline "${name}". Name the file, ${file}, or add it to the config file's pipelines.`,
     );
   }
   const known = new Set([...pipelines.map((pipeline) => pipeline.name), ...SHIPPED.keys()]);
-  throw wrongCall(`There is no pipeline "${name}". Name one of ${quoteAll(known)}, or a .ts or .js file.`);
+  throw invalidConfig(
+    `There is no pipeline "${name}". Name one of ${quoteAll(known)}, or a .ts or .js file.`,
+  );
 }
 
 export async function findPipelines(names: readonly string[], config: Config): Promise<Pipeline[]> {
@@ -34,8 +36,8 @@ export async function findPipelines(names: readonly string[], config: Config): P
 }
 
 async function loadFile(path: string): Promise<Pipeline> {
-  if (!existsSync(path)) throw wrongCall(`There is no pipeline file ${path}.`);
+  if (!existsSync(path)) throw invalidConfig(`There is no pipeline file ${path}.`);
   const exported = await (await import("./user-module.js")).importDefault(path);
   if (isPipeline(exported)) return exported;
-  throw wrongCall(`${path} has no pipeline as its default export. Write: export default pipeline(...)`);
+  throw invalidConfig(`${path} has no pipeline as its default export. Write: export default pipeline(...)`);
 }

@@ -4,11 +4,10 @@ import { basename, dirname } from "node:path";
 import type { ModelCatalog } from "../declarations/catalog.js";
 import { isRepository, repositoryCatalog } from "../declarations/folder.js";
 import { serverCatalog } from "../declarations/server.js";
-import { messageOf } from "../errors.js";
+import { invalidConfig, messageOf } from "../errors.js";
 import type { OnnxProcess } from "../server/onnx/process.js";
 import { holdsModel } from "../weights/repository.js";
 import { inline, note, paint } from "./display/terminal.js";
-import { wrongCall } from "./exit-status.js";
 import { readSettings, type SharedFlags } from "./settings.js";
 import { chooseServer, withClient } from "./triton-link.js";
 
@@ -34,7 +33,7 @@ export async function withCatalog<T>(
     return withClient(chooseServer(settings, flags), (client) => work(serverCatalog(client, skip)));
   }
   if (settings.models !== undefined) return work(repositoryCatalog(settings.models, onnx));
-  throw wrongCall(
+  throw invalidConfig(
     "Say where the models are: --triton ADDRESS, --models DIR, or the path of a repository or config.",
   );
 }
@@ -49,7 +48,7 @@ export async function saveCode(
     await writeFile(path, `${code}\n`, { flag: overwrite ? "w" : "wx" });
   } catch (error) {
     const { code: reason, syscall } = error as NodeJS.ErrnoException;
-    throw wrongCall(
+    throw invalidConfig(
       reason === "EEXIST" && syscall === "open"
         ? `${path} exists, and may hold your edits. Give another --out, or --force to replace it.`
         : `--out cannot be written: ${messageOf(error)}`,

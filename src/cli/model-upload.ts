@@ -2,12 +2,11 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join, posix } from "node:path";
 import prettyBytes from "pretty-bytes";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../errors.js";
 import type { LoadOptions } from "../triton/client/types.js";
 import { parseConfigText } from "../triton/config-text.js";
 import { CLUTTER } from "../util/clutter.js";
 import { CONFIG_FILE, versionsIn } from "../weights/repository.js";
-import { wrongCall } from "./exit-status.js";
 
 /** They travel in one message, and this is Triton's limit on one. */
 const MOST_BYTES = 2 ** 31 - 1;
@@ -29,7 +28,7 @@ export function readUpload(name: string, { modelConfig, files: folder }: UploadF
     };
   } catch (error) {
     if (error instanceof TensorlaneError) throw error;
-    throw wrongCall(`The files for model "${name}" cannot be read: ${messageOf(error)}`);
+    throw invalidConfig(`The files for model "${name}" cannot be read: ${messageOf(error)}`);
   }
 }
 
@@ -38,7 +37,7 @@ function readOverride(path: string, name: string): LoadOptions["config"] {
   if (text.trimStart().startsWith("{")) return text;
   const config = parseConfigText(text, path);
   if (config.name === "" || config.name === name) return config;
-  throw wrongCall(
+  throw invalidConfig(
     `${path} names the model "${config.name}". To load it as "${name}", remove or change that name.`,
   );
 }
@@ -46,7 +45,7 @@ function readOverride(path: string, name: string): LoadOptions["config"] {
 function readFiles(folder: string): Record<string, Uint8Array> {
   const versions = versionsIn(folder);
   if (versions.length === 0) {
-    throw wrongCall(
+    throw invalidConfig(
       `${folder} has no version folder. --files takes one model's folder, as with 1/model.onnx in it.`,
     );
   }

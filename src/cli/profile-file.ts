@@ -2,10 +2,9 @@
 import { constants } from "node:fs";
 import { access, rm, stat, writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
-import { messageOf, TensorlaneError } from "../errors.js";
+import { invalidConfig, messageOf, TensorlaneError } from "../errors.js";
 import type { RunProfile } from "../observe/run-profile.js";
 import { note, paint } from "./display/terminal.js";
-import { wrongCall } from "./exit-status.js";
 
 export interface ProfileFileFlags {
   readonly profileOut?: string;
@@ -19,16 +18,16 @@ export async function checkProfileFile(
 ): Promise<void> {
   const { profileOut, profileFormat } = flags;
   if (profileOut === undefined) {
-    if (profileFormat !== undefined) throw wrongCall("--profile-format needs --profile-out FILE.");
+    if (profileFormat !== undefined) throw invalidConfig("--profile-format needs --profile-out FILE.");
     return;
   }
-  if (profileOut === "" || profileOut === "-") throw wrongCall("--profile-out needs the name of a file.");
+  if (profileOut === "" || profileOut === "-") throw invalidConfig("--profile-out needs the name of a file.");
   for (const path of profileFormat === "tfprof" ? [profileOut, opLogOf(profileOut)] : [profileOut]) {
     if (inputs.some((input) => resolve(input) === resolve(path))) {
-      throw wrongCall(`--profile-out would overwrite the input ${path}. Name another file.`);
+      throw invalidConfig(`--profile-out would overwrite the input ${path}. Name another file.`);
     }
     await checkWritable(path).catch((error: unknown) => {
-      throw wrongCall(`--profile-out cannot write ${path}: ${messageOf(error)}`);
+      throw invalidConfig(`--profile-out cannot write ${path}: ${messageOf(error)}`);
     });
   }
 }

@@ -1,13 +1,14 @@
 /** A flag goes before its environment variable, which goes before the config file. */
+
 import { existsSync } from "node:fs";
 import type { Backend } from "../engine/ports/backend.js";
+import { invalidConfig } from "../errors.js";
 import type { WorkOptions } from "../runtime/options.js";
 import { S3_URL, s3ObjectOf } from "../value/s3-url.js";
 import type { Config } from "./config.js";
 import { readConfig } from "./config-file.js";
 import { showDownload } from "./display/downloads.js";
 import { reportError } from "./display/terminal.js";
-import { wrongCall } from "./exit-status.js";
 
 /** `gallery add` starts it, and from then on every command in that folder uses it. */
 export const DEFAULT_GALLERY = "tensorlane.gallery";
@@ -34,7 +35,7 @@ export async function readSettings(flags: SharedFlags): Promise<Config> {
     name: "redis" | "prefix" | "blobs" | "triton" | "models" | "gallery",
   ): string | undefined => {
     const flag = flags[name];
-    if (flag === "") throw wrongCall(`--${name} is empty.`);
+    if (flag === "") throw invalidConfig(`--${name} is empty.`);
     return flag || process.env[`TENSORLANE_${name.toUpperCase()}`] || undefined;
   };
   return {
@@ -57,7 +58,7 @@ function concurrencyInEnvironment(): number | undefined {
   const text = process.env.TENSORLANE_CONCURRENCY;
   if (!text) return undefined;
   if (/^[1-9]\d*$/.test(text)) return Number(text);
-  throw wrongCall("TENSORLANE_CONCURRENCY must be a whole number above 0.");
+  throw invalidConfig("TENSORLANE_CONCURRENCY must be a whole number above 0.");
 }
 
 /** Secrets have no flags, since other users of the machine can read a command line. */
@@ -80,7 +81,7 @@ export function listInEnvironment(name: string): string[] | undefined {
 /** Gives `undefined` where the work is to be done in this process. */
 export async function backendOf(settings: Config, flags: SharedFlags): Promise<Backend | undefined> {
   const backend = await queueBackendOf(settings, flags);
-  if (backend === undefined && flags.blobs !== undefined) throw wrongCall("--blobs needs --redis.");
+  if (backend === undefined && flags.blobs !== undefined) throw invalidConfig("--blobs needs --redis.");
   if (backend === undefined || settings.blobs === undefined) return backend;
   const folder = s3FolderOf(settings.blobs, "--blobs, TENSORLANE_BLOBS or the config file's blobs");
   const { withS3 } = await import("../backends/s3/index.js");
@@ -88,7 +89,7 @@ export async function backendOf(settings: Config, flags: SharedFlags): Promise<B
 }
 
 export function s3FolderOf(url: string, setting: string): { bucket: string; prefix?: string } {
-  if (!S3_URL.test(url)) throw wrongCall(`${setting} must be s3://bucket/prefix.`);
+  if (!S3_URL.test(url)) throw invalidConfig(`${setting} must be s3://bucket/prefix.`);
   const { bucket, key } = s3ObjectOf(url);
   return { bucket, prefix: key || undefined };
 }
@@ -98,19 +99,20 @@ async function queueBackendOf(settings: Config, flags: SharedFlags): Promise<Bac
     const { redis } = await import("../backends/redis/index.js");
     return redis(settings.redis, { prefix: settings.prefix, maxDepth: settings.maxDepth });
   }
-  if (flags.prefix !== undefined) throw wrongCall("--prefix needs --redis.");
+  if (flags.prefix !== undefined) throw invalidConfig("--prefix needs --redis.");
   if (settings.maxDepth !== undefined && settings.backend !== undefined)
-    throw wrongCall(
+    throw invalidConfig(
       "The config file makes the backend, so maxDepth belongs in its options: redis(url, { maxDepth }).",
     );
   return settings.backend;
 }
 
 export function workOptionsOf(settings: Config): WorkOptions {
-  const { gallery, options, onDownload = showDownload, logger } = settings;
+  const { redis, prefix, blobs, gallery, ...work } = settings;
+  const { options, onDownload = showDownload, logger } = work;
   const { onError = logger ? undefined : reportError } = settings;
   // A missing part is refused by the process that would deliver, and by no other.
   const { secret = [], allow = [] } = settings.webhooks ?? {};
   const webhooks = settings.webhooks && { secret, allow };
-  return { ...settings, webhooks, options: { ...options, ...(gallery && { gallery }) }, onDownload, onError };
+  return { ...work, webhooks, options: { ...options, ...(gallery && { gallery }) }, onDownload, onError };
 }

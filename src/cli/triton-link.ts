@@ -1,4 +1,5 @@
 /** How the `models` commands reach the one server that they act on. */
+import { invalidConfig } from "../errors.js";
 import type { TritonAddress } from "../inference/sources.js";
 import type { TritonClient } from "../triton/client/types.js";
 import { createTritonClient } from "../triton/node-client.js";
@@ -6,21 +7,22 @@ import type { TritonOptions } from "../triton/options.js";
 import { isPlainObject, quoteAll } from "../util/objects.js";
 import type { Config } from "./config.js";
 import { reportError } from "./display/terminal.js";
-import { FAILED, wrongCall } from "./exit-status.js";
+import { FAILED } from "./exit-status.js";
 import type { SharedFlags } from "./settings.js";
 
 export function chooseServer({ triton }: Config, { server }: SharedFlags): TritonOptions {
   const named =
     isPlainObject(triton) && !("url" in triton) ? (triton as Record<string, TritonAddress>) : undefined;
   if (named === undefined) {
-    if (server !== undefined) throw wrongCall("--server needs a config file whose triton names its servers.");
+    if (server !== undefined)
+      throw invalidConfig("--server needs a config file whose triton names its servers.");
     if (triton === undefined)
-      throw wrongCall("Give Triton's address with --triton, or set TENSORLANE_TRITON.");
+      throw invalidConfig("Give Triton's address with --triton, or set TENSORLANE_TRITON.");
     return optionsOf(triton as TritonAddress);
   }
   const name = server ?? "default";
   if (Object.hasOwn(named, name)) return optionsOf(named[name] as TritonAddress);
-  throw wrongCall(
+  throw invalidConfig(
     `The config file has no server "${name}". Give --server one of ${quoteAll(Object.keys(named))}.`,
   );
 }

@@ -3,6 +3,7 @@ import type { SubmitOptions } from "../engine/submit.js";
 import { invalidInput } from "../errors.js";
 import type { Upload } from "../gateway/uploads.js";
 import type { InputOf, Pipeline } from "../pipeline/handle.js";
+import { checkOptionNames } from "../util/option-names.js";
 import { traceHeadersIn } from "../util/trace-headers.js";
 import { type EventOptions, followEvents } from "./events.js";
 import { exchange } from "./exchange.js";
@@ -21,6 +22,17 @@ import {
 import { callerTrace } from "./trace.js";
 
 export interface ClientSubmitOptions extends SubmitOptions, Abortable {}
+
+const SUBMIT_OPTIONS = [
+  "priority",
+  "deadline",
+  "idempotencyKey",
+  "labels",
+  "webhook",
+  "fuse",
+  "trace",
+  "signal",
+] satisfies (keyof ClientSubmitOptions)[];
 
 /** `P` comes from an `import type`, so none of the pipeline's code is loaded. */
 export interface Client {
@@ -73,9 +85,11 @@ async function submit(
   link: Link,
   pipeline: string,
   input: unknown,
-  { priority, deadline, idempotencyKey, labels = {}, webhook, fuse, trace, signal }: ClientSubmitOptions,
+  options: ClientSubmitOptions,
   wait?: number,
 ): Promise<RunState> {
+  checkOptionNames("A run", options, SUBMIT_OPTIONS);
+  const { priority, deadline, idempotencyKey, labels = {}, webhook, fuse, trace, signal } = options;
   const { body, type, query } = await (input instanceof Request
     ? submissionOf(input, new URL(input.url).searchParams)
     : encodeInput(input));

@@ -1,4 +1,5 @@
 import { invalidConfig, TensorlaneError } from "../errors.js";
+import { checkOptionNames } from "../util/option-names.js";
 import { createBackoff } from "./backoff.js";
 import { exchange, type Network, type Outgoing, parseReply } from "./exchange.js";
 
@@ -29,6 +30,7 @@ export interface Link extends Network {
 }
 
 export function createLink(options: ClientOptions): Link {
+  checkOptionNames("createClient", options, ["url", "apiKey", "headers", "fetch", "timeout", "outageWait"]);
   const { url, apiKey, fetch = globalThis.fetch, timeout = 45_000, outageWait = 60_000 } = options;
   let base: string;
   let shared: Record<string, string>;

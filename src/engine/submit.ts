@@ -3,6 +3,7 @@ import type { Priority } from "../pipeline/options.js";
 import type { Manifest } from "../plan/manifest.js";
 import { sizeOf } from "../util/bytes.js";
 import { sha256Hex } from "../util/hash.js";
+import { checkOptionNames } from "../util/option-names.js";
 import type { TraceHeaders } from "../util/trace-headers.js";
 import { digestInput, encodeInput } from "./input.js";
 import { enqueue, requeue } from "./lifecycle.js";
@@ -35,6 +36,16 @@ export interface SubmitOptions {
   /** @internal */
   readonly allowUrls?: RunSpec["allowUrls"];
 }
+
+const OPTIONS = [
+  "priority",
+  "deadline",
+  "idempotencyKey",
+  "labels",
+  "webhook",
+  "fuse",
+  "trace",
+] satisfies (keyof SubmitOptions)[];
 
 export async function prepareRun(
   manifest: Manifest,
@@ -144,7 +155,9 @@ export function derivedRunId(from: readonly unknown[]): string {
   return hash.replace(/^(.{8})(.{4})(.{3})(.{3})(.{12}).*/, "$1-$2-8$3-8$4-$5");
 }
 
-function checkOptions({ priority, deadline, idempotencyKey, labels, webhook }: SubmitOptions): void {
+function checkOptions({ allowUrls, ...given }: SubmitOptions): void {
+  checkOptionNames("A run", given, OPTIONS);
+  const { priority, deadline, idempotencyKey, labels, webhook } = given;
   const refuse = (message: string): never => {
     throw new TensorlaneError("invalid_config", message);
   };

@@ -3,11 +3,28 @@ import { Log } from "../observe/log.js";
 import { isCount } from "../pipeline/checks.js";
 import { type Client, clients } from "../runtime/client.js";
 import { errorReporter } from "../runtime/error-reporter.js";
+import { checkOptionNames } from "../util/option-names.js";
 import { type AllowList, checkAllowList } from "../value/allow-list.js";
 import type { GatewayOptions } from "./options.js";
 import type { Uploads } from "./uploads.js";
 
 const DEFAULT_MAX_BODY = 64 * 2 ** 20;
+const NAMES = [
+  "runtime",
+  "pipelines",
+  "apiKey",
+  "cors",
+  "allowHosts",
+  "allowUrls",
+  "allowWebhooks",
+  "uploads",
+  "maxBodyBytes",
+  "maxWait",
+  "basePath",
+  "dashboard",
+  "onError",
+  "logger",
+] satisfies (keyof GatewayOptions)[];
 
 export interface Settings {
   readonly client: Client;
@@ -27,6 +44,7 @@ export interface Settings {
 }
 
 export function checkedSettings(options: GatewayOptions): Settings {
+  checkOptionNames("createGateway", options, NAMES);
   const { pipelines, uploads, cors = [], allowHosts = [], allowUrls = [], allowWebhooks = [] } = options;
   const { maxBodyBytes = DEFAULT_MAX_BODY, maxWait = Number.POSITIVE_INFINITY, basePath = "" } = options;
   const client = clients.get(options.runtime);

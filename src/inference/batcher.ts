@@ -1,7 +1,7 @@
 import type { ModelCall, ModelReply } from "../engine/ports/inference.js";
 import { hasCode, TensorlaneError } from "../errors.js";
 import type { Priority } from "../pipeline/options.js";
-import { onAbort } from "./abort.js";
+import { onAbort } from "../util/abort.js";
 import type { ModelServer, ServedModel } from "./model-server.js";
 import { byteSize, joinRows, rowCount, rowLayout, viewRows } from "./rows.js";
 import { tracedInfer } from "./tracing.js";

@@ -1,8 +1,8 @@
 import type { ModelCall, ModelHealth, ModelReply, ServerStatistics } from "../engine/ports/inference.js";
 import { hasCode, messageOf, TensorlaneError } from "../errors.js";
 import type { Model } from "../pipeline/model.js";
+import { onAbort, unlessAborted } from "../util/abort.js";
 import { after } from "../util/async.js";
-import { onAbort, unlessAborted } from "./abort.js";
 import { Batcher } from "./batcher.js";
 import { Contract } from "./contract.js";
 import { closedError, type ModelServer, modelKey } from "./model-server.js";

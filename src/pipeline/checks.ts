@@ -1,5 +1,5 @@
 import { TensorlaneError } from "../errors.js";
-import { quoteAll } from "../util/objects.js";
+import { checkOptionNames } from "../util/option-names.js";
 import type { MapOptions } from "./options.js";
 
 const NODE_OPTIONS = ["lane", "checkpoint", "emit", "retry", "timeout"];
@@ -33,11 +33,8 @@ export function checkStepName(name: unknown): void {
   );
 }
 
-/** The command line does not type-check a file, and a misspelt `checkpoint` would quietly cost durability. */
-export function checkOptionNames(owner: string, options: object, known: readonly string[]): void {
-  const unknown = Object.keys(options).find((name) => !known.includes(name));
-  if (unknown === undefined) return;
-  throw definitionError(`${owner} has no option "${unknown}". Its options are ${quoteAll(known)}.`);
+export function checkDeclaredNames(owner: string, options: object, known: readonly string[]): void {
+  checkOptionNames(owner, options, known, "invalid_definition");
 }
 
 export function checkNodeOptions(
@@ -49,7 +46,7 @@ export function checkNodeOptions(
   const refuse = (problem: string): never => {
     throw definitionError(`Step "${path}" ${problem}.`);
   };
-  checkOptionNames(`Step "${path}"`, options, OPTIONS_BY_KIND[kind] ?? NODE_OPTIONS);
+  checkDeclaredNames(`Step "${path}"`, options, OPTIONS_BY_KIND[kind] ?? NODE_OPTIONS);
 
   const { lane, retry, timeout, concurrency, onError } = options;
   const cut = (["lane", "checkpoint", "spread"] as const).find((name) => options[name]);

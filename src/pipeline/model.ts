@@ -1,7 +1,7 @@
 import type { Datatype } from "../tensor/datatype.js";
 import type { Shape } from "../tensor/shape.js";
 import type { Tensor } from "../tensor/tensor.js";
-import { checkOptionNames, definitionError } from "./checks.js";
+import { checkDeclaredNames, definitionError } from "./checks.js";
 
 const OPTIONS = [
   "inputs",
@@ -80,7 +80,7 @@ export function model<
       `"${name}" cannot name a model. Use the name of its folder in the model repository.`,
     );
   }
-  checkOptionNames(`Model "${name}"`, options, OPTIONS);
+  checkDeclaredNames(`Model "${name}"`, options, OPTIONS);
   if (![undefined, "stream", "unary"].includes(options.transport)) {
     throw definitionError(`Model "${name}" needs transport to be "stream" or "unary".`);
   }

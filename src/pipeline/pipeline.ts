@@ -1,7 +1,7 @@
 import type * as z from "zod";
 import { type Build, buildBody } from "./builder.js";
 import type { PipelineBuilder } from "./builder-types.js";
-import { checkIdentifier, checkOptionNames, definitionError, isCount } from "./checks.js";
+import { checkDeclaredNames, checkIdentifier, definitionError, isCount } from "./checks.js";
 import type { EndContext, Outcome } from "./context.js";
 import { DEFAULT_LANE, type Graph, modelsOf } from "./graph.js";
 import { graphs, type Pipeline } from "./handle.js";
@@ -62,7 +62,7 @@ export function pipeline<
       `Pipeline "${name}" needs a zod schema as its input, such as { input: z.object({}) }.`,
     );
   }
-  checkOptionNames(`Pipeline "${name}"`, options, OPTIONS);
+  checkDeclaredNames(`Pipeline "${name}"`, options, OPTIONS);
   const graph: Graph = Object.freeze({
     name,
     version: options.version?.toString(),
@@ -92,13 +92,13 @@ function retentionOf(name: string, given: number | Partial<Retention>): Retentio
 
 function checkLimits({ name, body, limits }: Graph): void {
   const lanes = body.nodes.map((node) => node.options.lane ?? DEFAULT_LANE);
-  checkOptionNames(
+  checkDeclaredNames(
     `Pipeline "${name}" takes limits by lane, and`,
     limits,
     lanes.length > 0 ? [...new Set(lanes)] : [DEFAULT_LANE],
   );
   for (const [lane, given] of Object.entries(limits)) {
-    checkOptionNames(`The limit of lane "${lane}"`, given, ["concurrency", "rate"]);
+    checkDeclaredNames(`The limit of lane "${lane}"`, given, ["concurrency", "rate"]);
     const { concurrency = 1, rate = { max: 1, per: 1 } } = given;
     if (![concurrency, rate.max, rate.per].every(isCount)) {
       throw definitionError(

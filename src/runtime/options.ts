@@ -1,11 +1,13 @@
 import type { DepthLimits } from "../backends/depth.js";
 import type { Backend } from "../engine/ports/backend.js";
 import type { Harness } from "../engine/ports/harness.js";
+import { invalidConfig } from "../errors.js";
 import type { ModelSources } from "../inference/sources.js";
 import type { Logger } from "../observe/log.js";
 import type { Metrics } from "../observe/metrics/port.js";
 import type { Pipeline } from "../pipeline/handle.js";
 import type { ResourceFactory } from "../pipeline/resource.js";
+import { checkOptionNames } from "../util/option-names.js";
 import type { WebhookOptions } from "../webhooks/options.js";
 
 /** What a process needs in order to do the work. */
@@ -56,3 +58,34 @@ export interface CloseOptions {
 }
 
 export const DEFAULT_DRAIN = 30_000;
+
+/** Runtimes and workers take each other's options, so that one object can serve both. */
+const NAMES = [
+  "pipelines",
+  "backend",
+  "triton",
+  "models",
+  "onDownload",
+  "resources",
+  "options",
+  "concurrency",
+  "lanes",
+  "maxDepth",
+  "outageWait",
+  "maxLogBytes",
+  "profiles",
+  "webhooks",
+  "onError",
+  "logger",
+  "metrics",
+] satisfies (keyof (RuntimeOptions & WorkerOptions))[];
+
+export function checkWorkOptionNames(owner: string, options: WorkOptions): void {
+  const { harness, ...given } = options;
+  if ("redis" in given) {
+    throw invalidConfig(
+      'Only the config file takes redis. In code, give backend: redis(url), from "tensorlane/redis".',
+    );
+  }
+  checkOptionNames(owner, given, NAMES);
+}

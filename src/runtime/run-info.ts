@@ -6,6 +6,7 @@ import { StrandedCheck } from "../engine/stranded.js";
 import { type ErrorInfo, TensorlaneError } from "../errors.js";
 import type { Priority } from "../pipeline/options.js";
 import { quoteAll } from "../util/objects.js";
+import { checkOptionNames } from "../util/option-names.js";
 import { withoutSecrets } from "../value/allow-list.js";
 
 interface WebhookInfo extends Delivery {
@@ -92,6 +93,7 @@ async function describeWebhook(record: RunRecord, check: StrandedCheck): Promise
 }
 
 export async function* listRuns(connection: Connection, filter: RunFilter): AsyncGenerator<RunInfo, void> {
+  checkOptionNames("A list of runs", filter, ["status", "pipeline", "labels", "stranded"]);
   for await (const { match } of scanRuns(connection, filter)) if (match !== undefined) yield match;
 }
 

@@ -1,11 +1,10 @@
 import type { BatchOptions, BatchSource, BatchSummary } from "../batch/types.js";
 import { resultOf } from "../engine/log-batch.js";
 import type { SubmitOptions } from "../engine/submit.js";
-import { invalidConfig } from "../errors.js";
 import type { InputOf, OutputOf, Pipeline } from "../pipeline/handle.js";
 import { settlesWithin } from "../util/async.js";
 import { Client, clients } from "./client.js";
-import { type CloseOptions, DEFAULT_DRAIN, type RuntimeOptions } from "./options.js";
+import { type CloseOptions, checkWorkOptionNames, DEFAULT_DRAIN, type RuntimeOptions } from "./options.js";
 import type { RunHandle } from "./run-handle.js";
 import { listRuns, type RunFilter, type RunInfo } from "./run-info.js";
 
@@ -42,12 +41,7 @@ export interface Runtime {
 
 /** With no `backend`, runs pipelines in this process. With one, only submits runs and reads them. */
 export function createRuntime(options: RuntimeOptions = {}): Runtime {
-  // Types let a config file's object through, and its runs would quietly not be durable.
-  if ("redis" in options && options.redis !== undefined && options.backend === undefined) {
-    throw invalidConfig(
-      'Only the config file takes redis. In code, give backend: redis(url), from "tensorlane/redis".',
-    );
-  }
+  checkWorkOptionNames("createRuntime", options);
   const client = new Client(options);
   const { connection, local } = client;
   const closing = new AbortController();

@@ -5,7 +5,7 @@ import { runCheck } from "../engine/sweep.js";
 import { hasCode, TensorlaneError } from "../errors.js";
 import { quoteAll } from "../util/objects.js";
 import { Monitor } from "./monitor.js";
-import { type CloseOptions, DEFAULT_DRAIN, type WorkerOptions } from "./options.js";
+import { type CloseOptions, checkWorkOptionNames, DEFAULT_DRAIN, type WorkerOptions } from "./options.js";
 import { WorkPool } from "./work-pool.js";
 
 export interface Worker {
@@ -20,6 +20,7 @@ export interface Worker {
 
 /** Starts consuming the jobs of some pipelines. */
 export function createWorker(options: WorkerOptions): Worker {
+  checkWorkOptionNames("createWorker", options);
   if (typeof options.backend?.connect !== "function") {
     throw new TensorlaneError(
       "invalid_config",

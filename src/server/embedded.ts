@@ -1,11 +1,11 @@
 import type { ModelCall, ModelHealth, ModelReply } from "../engine/ports/inference.js";
-import { unlessAborted } from "../inference/abort.js";
 import { closedError, EMBEDDED, type ModelServer } from "../inference/model-server.js";
 import { rowCount } from "../inference/rows.js";
 import type { ModelSources } from "../inference/sources.js";
 import type { Model } from "../pipeline/model.js";
 import { countersOf } from "../triton/counters.js";
 import { toServedModel } from "../triton/model-config.js";
+import { unlessAborted } from "../util/abort.js";
 import { OncePerKey } from "../util/async.js";
 import { mapValues } from "../util/objects.js";
 import { locateWeights, pinnedVersion } from "../weights/locate.js";

@@ -1,5 +1,6 @@
 import type { Listener } from "../net/listen.js";
 import type { IndexEntry } from "../triton/client/types.js";
+import { checkOptionNames } from "../util/option-names.js";
 import { type GrpcListener, listenGrpc } from "./grpc/listen.js";
 import { ModelRepository } from "./onnx/repository.js";
 import { listenRest } from "./rest/listen.js";
@@ -32,13 +33,9 @@ export interface ModelService {
 }
 
 /** Serves a repository over Triton's protocol. A model that cannot load is reported, and the others serve. */
-export async function serveModels({
-  repository,
-  host = "127.0.0.1",
-  grpcPort = 8001,
-  httpPort,
-  allowHosts = [],
-}: ServeOptions): Promise<ModelService> {
+export async function serveModels(options: ServeOptions): Promise<ModelService> {
+  checkOptionNames("serveModels", options, ["repository", "host", "grpcPort", "httpPort", "allowHosts"]);
+  const { repository, host = "127.0.0.1", grpcPort = 8001, httpPort, allowHosts = [] } = options;
   const models = await ModelRepository.open(repository);
   let grpc: GrpcListener | undefined;
   let rest: Listener | undefined;

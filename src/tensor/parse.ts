@@ -1,6 +1,6 @@
 import { base64Decode } from "@bufbuild/protobuf/wire";
 import { setFloat16 } from "@petamoriken/float16";
-import { TensorlaneError } from "../errors.js";
+import { invalidInput } from "../errors.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
 import { ARRAY_TYPES, type Datatype, type TensorData } from "./datatype.js";
 import { elementCount, formatShape, type Shape, shapesMatch } from "./shape.js";
@@ -14,11 +14,11 @@ export function parseTensor(input: unknown, datatype: Datatype, declared: Shape)
   const parts = input instanceof Tensor || isPlainObject(input) ? input : { data: input };
   const given: { datatype?: unknown; shape?: unknown; data?: unknown } = parts;
   if (given.datatype !== undefined && given.datatype !== datatype) {
-    throw invalid(`expected a tensor of ${datatype}, received ${JSON.stringify(given.datatype)}`);
+    throw invalidInput(`expected a tensor of ${datatype}, received ${JSON.stringify(given.datatype)}`);
   }
   const tensor: Tensor = input instanceof Tensor ? input : build(given.data, given.shape, datatype, declared);
   if (!shapesMatch(tensor.shape, declared)) {
-    throw invalid(`expected shape ${formatShape(declared)}, received ${formatShape(tensor.shape)}`);
+    throw invalidInput(`expected shape ${formatShape(declared)}, received ${formatShape(tensor.shape)}`);
   }
   return tensor;
 }
@@ -29,7 +29,7 @@ function build(data: unknown, shape: unknown, datatype: Datatype, declared: Shap
   }
   if (!Array.isArray(data)) {
     const typed = datatype === "BYTES" ? "" : ` or a ${ARRAY_TYPES[datatype].name}`;
-    throw invalid(`expected tensor data as a list${typed}, received ${kindOf(data)}`);
+    throw invalidInput(`expected tensor data as a list${typed}, received ${kindOf(data)}`);
   }
   const { elements, nesting } = flatten(data, Math.max(declared.length, 1));
   const implied = nesting.length > 1 ? nesting : shapeForFlat(elements.length, declared);
@@ -41,9 +41,9 @@ function flatten(data: unknown[], rank: number): { elements: unknown[]; nesting:
   let elements = data;
   while (Array.isArray(elements[0])) {
     const { length } = elements[0];
-    if (nesting.push(length) > rank) throw invalid(`expected data nested at most ${rank} deep`);
+    if (nesting.push(length) > rank) throw invalidInput(`expected data nested at most ${rank} deep`);
     if (!elements.every((row) => Array.isArray(row) && row.length === length)) {
-      throw invalid("expected rows of equal length");
+      throw invalidInput("expected rows of equal length");
     }
     elements = elements.flat();
   }
@@ -69,7 +69,7 @@ function pack(elements: unknown[], datatype: Datatype): TensorData[Datatype] {
     // A typed array wraps what does not fit, so read it back.
     if (value === undefined || (!rounds && slots[index] !== value)) {
       const found = typeof element === "number" || typeof element === "bigint" ? element : kindOf(element);
-      throw invalid(`element ${index} (${found}) does not fit ${datatype}`);
+      throw invalidInput(`element ${index} (${found}) does not fit ${datatype}`);
     }
   }
   return packed;
@@ -102,9 +102,5 @@ function toBytes(element: unknown, index: number): Uint8Array {
   if (element instanceof Uint8Array) return element;
   if (typeof element === "string") return utf8.encode(element);
   if (isPlainObject(element) && typeof element.base64 === "string") return base64Decode(element.base64);
-  throw invalid(`element ${index} (${kindOf(element)}) does not fit BYTES`);
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("invalid_input", message);
+  throw invalidInput(`element ${index} (${kindOf(element)}) does not fit BYTES`);
 }

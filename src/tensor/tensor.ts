@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../errors.js";
+import { contractMismatch } from "../errors.js";
 import { ARRAY_TYPES, DATATYPES, type Datatype, isDatatype, type TensorData } from "./datatype.js";
 import { type TensorJson, tensorToJson } from "./json.js";
 import { elementCount, formatShape, isSize, type Shape } from "./shape.js";
@@ -28,7 +28,7 @@ export class Tensor<D extends Datatype = Datatype, const S extends Shape = Shape
   /** The elements of a BYTES tensor, read as UTF-8. */
   toStrings(): string[] {
     if (!Array.isArray(this.data)) {
-      throw invalid(`toStrings() needs a BYTES tensor, but this one is ${this.datatype}.`);
+      throw contractMismatch(`toStrings() needs a BYTES tensor, but this one is ${this.datatype}.`);
     }
     const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
     return this.data.map((element) => decoder.decode(element));
@@ -44,25 +44,27 @@ export type Tensors = Readonly<Record<string, Tensor>>;
 
 function checkParts(datatype: Datatype, shape: Shape, data: TensorData[Datatype]): void {
   if (!isDatatype(datatype)) {
-    throw invalid(`"${String(datatype)}" is not a tensor datatype. Use one of ${DATATYPES.join(", ")}.`);
+    throw contractMismatch(
+      `"${String(datatype)}" is not a tensor datatype. Use one of ${DATATYPES.join(", ")}.`,
+    );
   }
   if (!Array.isArray(shape) || !shape.every(isSize)) {
-    throw invalid(`A tensor's shape must list whole numbers of 0 or more, but is ${JSON.stringify(shape)}.`);
+    throw contractMismatch(
+      `A tensor's shape must list whole numbers of 0 or more, but is ${JSON.stringify(shape)}.`,
+    );
   }
   if (datatype === "BYTES") {
     if (!Array.isArray(data) || !data.every((element) => element instanceof Uint8Array)) {
-      throw invalid("A BYTES tensor needs an array of Uint8Array. For text, use Tensor.fromStrings().");
+      throw contractMismatch(
+        "A BYTES tensor needs an array of Uint8Array. For text, use Tensor.fromStrings().",
+      );
     }
   } else if (!(data instanceof ARRAY_TYPES[datatype])) {
-    throw invalid(`A tensor of ${datatype} needs its data in a ${ARRAY_TYPES[datatype].name}.`);
+    throw contractMismatch(`A tensor of ${datatype} needs its data in a ${ARRAY_TYPES[datatype].name}.`);
   }
   if (data.length !== elementCount(shape)) {
-    throw invalid(
+    throw contractMismatch(
       `A tensor of shape ${formatShape(shape)} holds ${elementCount(shape)} elements, but its data has ${data.length}.`,
     );
   }
-}
-
-function invalid(message: string): TensorlaneError {
-  return new TensorlaneError("contract_mismatch", message);
 }

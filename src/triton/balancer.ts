@@ -1,6 +1,6 @@
 import { hasCode, messageOf, TensorlaneError } from "../errors.js";
-import { unlessAborted } from "../inference/abort.js";
 import { modelKey } from "../inference/model-server.js";
+import { unlessAborted } from "../util/abort.js";
 import type { Replica } from "./replica.js";
 import type { ModelName } from "./wire.js";
 

@@ -1,6 +1,6 @@
 import { base64Encode } from "@bufbuild/protobuf/wire";
 import { invalidConfig, messageOf, TensorlaneError } from "../errors.js";
-import { unlessAborted } from "../inference/abort.js";
+import { unlessAborted } from "../util/abort.js";
 
 /** `expiresAt` is in milliseconds since 1970. */
 type Token = string | { readonly token: string; readonly expiresAt?: number };

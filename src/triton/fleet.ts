@@ -1,5 +1,5 @@
-import { unlessAborted } from "../inference/abort.js";
 import { closedError } from "../inference/model-server.js";
+import { unlessAborted } from "../util/abort.js";
 import { Balancer, combine, isOutage } from "./balancer.js";
 import { Discovery } from "./discovery.js";
 import type { LinkSettings } from "./options.js";

@@ -1,5 +1,5 @@
-import { onAbort } from "../inference/abort.js";
 import type { Priority } from "../pipeline/options.js";
+import { onAbort } from "../util/abort.js";
 
 interface Waiter {
   readonly weight: number;

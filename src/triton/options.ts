@@ -1,7 +1,8 @@
 import type { Interceptor } from "@connectrpc/connect";
 import { invalidConfig } from "../errors.js";
 import type { TlsOptions } from "../net/tls-options.js";
-import { kindOf, quoteAll } from "../util/objects.js";
+import { kindOf } from "../util/objects.js";
+import { checkOptionNames } from "../util/option-names.js";
 import { type Endpoint, parseReplicas } from "./address.js";
 import { Credentials, type TritonAuth } from "./credentials.js";
 
@@ -52,9 +53,7 @@ const TYPES = [
 ] as const;
 
 export function linkSettings(options: TritonOptions): LinkSettings {
-  const unknown = Object.keys(options).filter((name) => !NAMES.includes(name));
-  if (unknown.length > 0)
-    throw invalidConfig(`Triton has no option ${quoteAll(unknown)}. It has ${quoteAll(NAMES)}.`);
+  checkOptionNames("Triton", options, NAMES);
   const { url, auth, headers, ...rest } = options;
   const endpoints = parseReplicas(url ?? "");
   checkCompression(rest.compression);

@@ -1,7 +1,7 @@
 import { Code, ConnectError } from "@connectrpc/connect";
 import { hasCode, TensorlaneError } from "../errors.js";
-import { unlessAborted } from "../inference/abort.js";
 import { byteSize } from "../inference/rows.js";
+import { unlessAborted } from "../util/abort.js";
 import { explainAbsence } from "./absence.js";
 import type { Endpoint } from "./address.js";
 import type { Credentials } from "./credentials.js";

@@ -1,6 +1,6 @@
 import { TensorlaneError } from "../errors.js";
-import { onAbort } from "../inference/abort.js";
 import { closedError } from "../inference/model-server.js";
+import { onAbort } from "../util/abort.js";
 
 /** Silence is counted in ticks, not by the clock, so that a step that blocks this process is not blamed on Triton. */
 const TICK_MS = 250;

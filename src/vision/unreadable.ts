@@ -1,12 +1,15 @@
 import type { FileTypeResult } from "file-type";
-import { TensorlaneError } from "../errors.js";
+import { invalidInput, type TensorlaneError } from "../errors.js";
 
 /** By the extensions that file-type reports. */
 const READABLE = new Set(["jpg", "png", "apng", "webp", "gif", "tif", "avif", "bmp", "heic"]);
 const FORMATS = "JPEG, PNG, WebP, GIF, TIFF, AVIF, BMP or HEIC";
 
 export function unsupportedFormat(format: string, cause?: unknown): TensorlaneError {
-  return invalid(`The image is in ${format} format, which cannot be read. Convert it to JPEG or PNG.`, cause);
+  return invalidInput(
+    `The image is in ${format} format, which cannot be read. Convert it to JPEG or PNG.`,
+    cause,
+  );
 }
 
 /** Explains a decoder's failure from the bytes: libvips mixes up the messages of concurrent decodes. */
@@ -14,7 +17,7 @@ export async function unreadable(bytes: Uint8Array, cause?: unknown): Promise<Te
   const type = await identify(bytes);
   if (!type?.mime.startsWith("image/")) {
     const found = type ? ` (it is ${type.mime})` : ", or too much of it is cut off to tell";
-    return invalid(`The file is not an image${found}. Give a ${FORMATS} file.`, cause);
+    return invalidInput(`The file is not an image${found}. Give a ${FORMATS} file.`, cause);
   }
   if (type.ext === "avif" && brandOf(bytes) === "avis") return unsupportedFormat("AVIF sequence", cause);
   const format = type.mime.replace(/^image\/(x-|vnd\.)?/, "").toUpperCase();
@@ -22,7 +25,7 @@ export async function unreadable(bytes: Uint8Array, cause?: unknown): Promise<Te
 }
 
 export function damaged(format: string, cause: unknown): TensorlaneError {
-  return invalid(
+  return invalidInput(
     `The ${format} image is cut off or damaged. Copy it again; if other programs can open it, convert it to JPEG or PNG.`,
     cause,
   );
@@ -35,7 +38,7 @@ export async function refuseCameraRaw(tiff: Uint8Array): Promise<void> {
 }
 
 export function emptyFile(): TensorlaneError {
-  return invalid(`The file is empty. Give a ${FORMATS} file.`);
+  return invalidInput(`The file is empty. Give a ${FORMATS} file.`);
 }
 
 function brandOf(heif: Uint8Array): string {
@@ -45,8 +48,4 @@ function brandOf(heif: Uint8Array): string {
 async function identify(bytes: Uint8Array): Promise<FileTypeResult | undefined> {
   const { fileTypeFromBuffer } = await import("file-type");
   return fileTypeFromBuffer(bytes).catch(() => undefined);
-}
-
-function invalid(message: string, cause?: unknown): TensorlaneError {
-  return new TensorlaneError("invalid_input", message, { cause });
 }

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { open } from "node:fs/promises";
-import { onAbort } from "../inference/abort.js";
 import type { PinnedFile } from "../pipeline/model.js";
+import { onAbort } from "../util/abort.js";
 
 const STALL_SECONDS = 30;
 

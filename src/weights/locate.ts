@@ -32,7 +32,7 @@ export async function locateWeights(model: Model, options: LocateOptions): Promi
   if (!pin) {
     throw new TensorlaneError(
       "not_found",
-      `Model "${model.name}" declares no weights to download. Put its ONNX file at ${byHand(place, options)}, or pass --triton with a server that has it.`,
+      `Model "${model.name}" declares no weights to download. Put its ONNX file at ${byHand(place, options)}, or name a server that has it with --triton (in code, the option triton).`,
     );
   }
   const located = await fetchPinned(model, pin, place, options);
@@ -111,5 +111,5 @@ function byHand(place: string, options: LocateOptions): string {
   const repository = userRepository(options);
   return repository
     ? `${join(repository, place)}, in the --models folder`
-    : `${join("models", place)}, then pass --models models`;
+    : `${join("models", place)}, then pass --models models (in code, the option models)`;
 }

@@ -4,7 +4,6 @@ import { Code } from "@connectrpc/connect";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { TensorlaneError } from "../../src/errors.js";
 import { DataType, ModelConfigSchema } from "../../src/gen/model_config_pb.js";
-import { unlessAborted } from "../../src/inference/abort.js";
 import type { GrpcOptions } from "../../src/server/grpc/call.js";
 import { listenGrpc } from "../../src/server/grpc/listen.js";
 import type { AdmittedRequest, HostedModel } from "../../src/server/host.js";
@@ -12,6 +11,7 @@ import { unknownModel } from "../../src/server/protocol/admission.js";
 import { Statistics } from "../../src/server/statistics.js";
 import { Tensor } from "../../src/tensor/tensor.js";
 import { encodeParameters } from "../../src/triton/codec.js";
+import { unlessAborted } from "../../src/util/abort.js";
 import { connect, each, frame, type Message, rawCall, serialised, statusOf } from "./grpc-support.js";
 
 const bytes = (size: number) => ({ y: new Tensor("UINT8", [size], new Uint8Array(size)) });

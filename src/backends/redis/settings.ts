@@ -1,6 +1,7 @@
 import { TensorlaneError } from "../../errors.js";
 import type { TlsOptions } from "../../net/tls-options.js";
 import { isCount } from "../../pipeline/checks.js";
+import { checkOptionNames } from "../../util/option-names.js";
 import { checkedDepth, type DepthLimits } from "../depth.js";
 import { type Address, parseAddress } from "./address.js";
 import { Keys } from "./keys.js";
@@ -24,6 +25,7 @@ export interface Settings {
 }
 
 export function checkedSettings(url: string, options: RedisOptions): Settings {
+  checkOptionNames("redis", options, ["prefix", "maxDepth", "lockDuration", "tls"]);
   const { prefix = "tensorlane", lockDuration = 8000 } = options;
   const maxDepth = checkedDepth(options.maxDepth);
   const address = parseAddress(url, options.tls);

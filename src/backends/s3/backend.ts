@@ -2,6 +2,7 @@ import type { S3Client } from "@aws-sdk/client-s3";
 import type { Backend, Connection } from "../../engine/ports/backend.js";
 import { invalidConfig } from "../../errors.js";
 import { isCount } from "../../pipeline/checks.js";
+import { checkOptionNames } from "../../util/option-names.js";
 import { deploymentId } from "./deployment.js";
 import { checkedFolder, type S3Folder } from "./folder.js";
 import { RunObjects } from "./run-objects.js";
@@ -20,6 +21,7 @@ export interface S3Options {
 
 /** Keeps large inputs and values in S3, and pointers to them in `backend`. Every process must use it. */
 export function withS3(backend: Backend, options: S3Options): Backend {
+  checkOptionNames("withS3", options, ["bucket", "prefix", "client", "minBytes"]);
   const { bucket, prefix = "tensorlane", client, minBytes = 65_536 } = options;
   if (typeof backend?.connect !== "function")
     throw invalidConfig("withS3 needs a backend, such as redis(url).");

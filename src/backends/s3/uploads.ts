@@ -2,6 +2,7 @@ import type { S3Client } from "@aws-sdk/client-s3";
 import { invalidConfig, invalidInput, TensorlaneError } from "../../errors.js";
 import type { Uploads } from "../../gateway/uploads.js";
 import { isCount } from "../../pipeline/checks.js";
+import { checkOptionNames } from "../../util/option-names.js";
 import { MAX_BLOB_BYTES } from "../../value/blob.js";
 import { s3UrlOf } from "../../value/s3-url.js";
 import { Bucket } from "./bucket.js";
@@ -24,6 +25,7 @@ export interface S3UploadOptions {
 
 /** Lets a gateway's callers send files straight to S3: each by a presigned PUT, of one size, to a random key. */
 export function s3Uploads(options: S3UploadOptions): Uploads {
+  checkOptionNames("s3Uploads", options, ["bucket", "prefix", "client", "maxBytes", "ttl"]);
   const { prefix: folder = "uploads", maxBytes = MAX_BLOB_BYTES, ttl = 15 * 60_000 } = options;
   const { bucket, prefix, client } = checkedFolder({
     bucket: options.bucket,

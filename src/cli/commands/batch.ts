@@ -1,9 +1,10 @@
+import { invalidConfig } from "../../errors.js";
 import { graphOf } from "../../pipeline/handle.js";
 import { manifestOf } from "../../plan/manifest.js";
 import { progressDisplay, showSummary } from "../batch/display.js";
 import { showProfile } from "../batch/profile.js";
 import { note, paint, setStatus } from "../display/terminal.js";
-import { FAILED, wrongCall } from "../exit-status.js";
+import { FAILED } from "../exit-status.js";
 import { findPipeline } from "../find-pipeline.js";
 import { openRuntime } from "../run/destination.js";
 import { type InputFlags, readSharedInput } from "../run/inputs.js";
@@ -25,7 +26,9 @@ interface BatchFlags extends SharedFlags, InputFlags {
 export async function batch(name: string, sources: readonly string[], flags: BatchFlags): Promise<void> {
   const [source = "", ...others] = sources;
   if (others.length > 0) {
-    throw wrongCall(`A batch has one source, not ${sources.length}. Put a glob in quotes: "photos/*.jpg".`);
+    throw invalidConfig(
+      `A batch has one source, not ${sources.length}. Put a glob in quotes: "photos/*.jpg".`,
+    );
   }
   const settings = await readSettings(flags);
   const pipeline = await findPipeline(name, settings);

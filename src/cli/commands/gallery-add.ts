@@ -1,6 +1,6 @@
 import { stat } from "node:fs/promises";
-import { messageOf } from "../../errors.js";
-import { unlessAborted } from "../../inference/abort.js";
+import { invalidConfig, messageOf } from "../../errors.js";
+import { unlessAborted } from "../../util/abort.js";
 import type { Choice } from "../../vision/gallery/choice.js";
 import { type ExaminedFace, examinePeople } from "../../vision/gallery/examine.js";
 import { isPhoto, listPeople, type PersonFolder } from "../../vision/gallery/folder.js";
@@ -9,7 +9,7 @@ import { cannotChange, locate } from "../../vision/gallery/location.js";
 import { checkedName } from "../../vision/gallery/names.js";
 import { openGallery } from "../../vision/gallery/open.js";
 import { inline, note, paint, print } from "../display/terminal.js";
-import { FAILED, wrongCall } from "../exit-status.js";
+import { FAILED } from "../exit-status.js";
 import { type FaceModelFlags, withFaceModels } from "../face-models.js";
 import { DEFAULT_GALLERY, readSettings } from "../settings.js";
 import { interruption } from "../signals.js";
@@ -67,14 +67,14 @@ async function peopleIn(nameOrFolder: string, photos: readonly string[]): Promis
   if (photos.length > 0) {
     // With the name left out, everybody in `gallery add *.jpg` would become one person.
     if (found?.isFile() && (await isPhoto(nameOrFolder)))
-      throw wrongCall(`${nameOrFolder} is a photo, not a name. ${USAGE}`);
+      throw invalidConfig(`${nameOrFolder} is a photo, not a name. ${USAGE}`);
     for (const path of photos) {
       if ((await stat(path).catch(() => undefined))?.isDirectory())
-        throw wrongCall(`${path} is a folder, not a photo. ${USAGE}`);
+        throw invalidConfig(`${path} is a folder, not a photo. ${USAGE}`);
     }
     return [{ name: nameIn(nameOrFolder), photos }];
   }
-  if (!found?.isDirectory()) throw wrongCall(`There is no folder ${nameOrFolder}. ${USAGE}`);
+  if (!found?.isDirectory()) throw invalidConfig(`There is no folder ${nameOrFolder}. ${USAGE}`);
   return (await listPeople(nameOrFolder, skip)).filter(({ name }) => {
     try {
       return checkedName(name);

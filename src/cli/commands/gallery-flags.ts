@@ -1,6 +1,5 @@
-import { messageOf } from "../../errors.js";
+import { invalidConfig, messageOf } from "../../errors.js";
 import { checkedName, namespaceOf } from "../../vision/gallery/names.js";
-import { wrongCall } from "../exit-status.js";
 import type { SharedFlags } from "../settings.js";
 
 export interface GalleryFlags extends SharedFlags {
@@ -20,6 +19,6 @@ function asArgument(check: () => string): string {
   try {
     return check();
   } catch (error) {
-    throw wrongCall(messageOf(error));
+    throw invalidConfig(messageOf(error));
   }
 }

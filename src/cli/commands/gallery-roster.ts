@@ -1,11 +1,10 @@
 /** The `gallery` commands that need no model. */
 import { distance } from "fastest-levenshtein";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig, TensorlaneError } from "../../errors.js";
 import { quoteAll } from "../../util/objects.js";
 import type { Person, Roster } from "../../vision/gallery/gallery.js";
 import { openGallery } from "../../vision/gallery/open.js";
 import { inline, note, paint, print, stdoutClosed } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 import { DEFAULT_GALLERY, readSettings } from "../settings.js";
 import { type GalleryFlags, nameIn, namespaceIn } from "./gallery-flags.js";
 
@@ -55,7 +54,7 @@ async function withRoster(
   const namespace = namespaceIn(flags);
   const { gallery } = await readSettings(flags);
   if (gallery === undefined) {
-    throw wrongCall(
+    throw invalidConfig(
       `There is no ${DEFAULT_GALLERY} in this folder. Name a gallery with --gallery, or start one with \`tensorlane gallery add\`.`,
     );
   }

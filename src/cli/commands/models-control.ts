@@ -1,13 +1,12 @@
-import { hasCode } from "../../errors.js";
+import { hasCode, invalidConfig } from "../../errors.js";
 import { inline, note } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 import { readUpload, type UploadFlags } from "../model-upload.js";
 import { readSettings, type SharedFlags } from "../settings.js";
 import { chooseServer, tryEach, withClient } from "../triton-link.js";
 
 export async function load(names: readonly string[], flags: SharedFlags & UploadFlags): Promise<void> {
   if (names.length > 1 && (flags.modelConfig ?? flags.files) !== undefined) {
-    throw wrongCall("--model-config and --files are for one model at a time.");
+    throw invalidConfig("--model-config and --files are for one model at a time.");
   }
   const upload = readUpload(names[0] as string, flags);
   await withClient(chooseServer(await readSettings(flags), flags), (client) =>

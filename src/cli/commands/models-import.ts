@@ -4,10 +4,10 @@ import type { ModelCatalog, ModelDescription } from "../../declarations/catalog.
 import { type Members, readMembers } from "../../declarations/ensemble/members.js";
 import { changesForCallers, pipelineModule } from "../../declarations/ensemble/module.js";
 import { describePath, isRepository, repositoryCatalog } from "../../declarations/folder.js";
+import { invalidConfig } from "../../errors.js";
 import { OnnxProcess } from "../../server/onnx/process.js";
 import { CONFIG_FILE } from "../../weights/repository.js";
 import { inline, note, paint, print } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 import { isPath, namesSource, saveCode, withCatalog } from "../model-sources.js";
 import type { SharedFlags } from "../settings.js";
 
@@ -36,9 +36,11 @@ function readName(name: string, flags: ImportFlags, onnx: OnnxProcess): Promise<
 }
 
 async function readPath(path: string, flags: ImportFlags, onnx: OnnxProcess): Promise<Read> {
-  if (!existsSync(path)) throw wrongCall(`There is no file or folder ${path}.`);
+  if (!existsSync(path)) throw invalidConfig(`There is no file or folder ${path}.`);
   if (isRepository(path)) {
-    throw wrongCall(`${path} is a repository. Name the ensemble in it: models import NAME --models ${path}`);
+    throw invalidConfig(
+      `${path} is a repository. Name the ensemble in it: models import NAME --models ${path}`,
+    );
   }
   const ensemble = await describePath(path, onnx);
   if (namesSource(flags)) return withCatalog(flags, onnx, (catalog) => withMembers(ensemble, catalog));

@@ -1,7 +1,6 @@
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig, TensorlaneError } from "../../errors.js";
 import { serveModels } from "../../server/serve.js";
 import { note, paint, print } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 import { fired, interruption } from "../signals.js";
 
 interface ServeFlags {
@@ -16,7 +15,7 @@ export async function serve(
   { host, grpcPort, httpPort, allowHost }: ServeFlags,
 ): Promise<void> {
   // Node takes an empty host for every interface.
-  if (host === "") throw wrongCall("--host is empty.");
+  if (host === "") throw invalidConfig("--host is empty.");
   const service = await serveModels({ repository, host, grpcPort, httpPort, allowHosts: allowHost });
   try {
     const { loaded, failed } = service.models;
@@ -24,7 +23,7 @@ export async function serve(
     if (loaded.length === 0) {
       throw failed.length > 0
         ? new TensorlaneError("model_failed", `No model in ${repository} could be loaded.`)
-        : wrongCall(`The model repository ${repository} is empty. It needs <model>/1/model.onnx.`);
+        : invalidConfig(`The model repository ${repository} is empty. It needs <model>/1/model.onnx.`);
     }
     const stop = interruption();
     const served = loaded.map(({ name, versions }) => `${name} (version ${versions.join(", ")})`);

@@ -2,10 +2,9 @@ import { existsSync } from "node:fs";
 import type { ModelCatalog, ModelDescription } from "../../declarations/catalog.js";
 import { describePath, isRepository, repositoryCatalog } from "../../declarations/folder.js";
 import { declarationsModule } from "../../declarations/generate.js";
-import { TensorlaneError } from "../../errors.js";
+import { invalidConfig, TensorlaneError } from "../../errors.js";
 import { OnnxProcess } from "../../server/onnx/process.js";
 import { inline, note, paint, print } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 import { isPath, saveCode, withCatalog } from "../model-sources.js";
 import type { SharedFlags } from "../settings.js";
 import { tryEach } from "../triton-link.js";
@@ -18,7 +17,7 @@ export async function types(args: readonly string[], flags: TypesFlags): Promise
   const paths = args.filter((arg) => isPath(arg, flags));
   const names = args.filter((arg) => !paths.includes(arg));
   const missing = paths.find((path) => !existsSync(path));
-  if (missing !== undefined) throw wrongCall(`There is no file or folder ${missing}.`);
+  if (missing !== undefined) throw invalidConfig(`There is no file or folder ${missing}.`);
 
   const onnx = new OnnxProcess();
   const models: ModelDescription[] = [];

@@ -1,8 +1,8 @@
 import pLimit from "p-limit";
 import { messageOf } from "../../errors.js";
-import { unlessAborted } from "../../inference/abort.js";
 import { graphOf } from "../../pipeline/handle.js";
 import { manifestOf } from "../../plan/manifest.js";
+import { unlessAborted } from "../../util/abort.js";
 import { note, paint, setStatus, stdoutClosed } from "../display/terminal.js";
 import { FAILED } from "../exit-status.js";
 import { findPipeline } from "../find-pipeline.js";

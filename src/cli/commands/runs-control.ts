@@ -1,11 +1,11 @@
 /** The `runs` commands that change runs. */
-import { hasCode, messageOf, TensorlaneError, toTensorlaneError } from "../../errors.js";
+import { hasCode, invalidConfig, messageOf, TensorlaneError, toTensorlaneError } from "../../errors.js";
 import type { Client } from "../../runtime/client.js";
 import type { RunHandle } from "../../runtime/run-handle.js";
 import { listRuns, type RunInfo } from "../../runtime/run-info.js";
 import { OncePerKey } from "../../util/async.js";
 import { inline, note, paint, print } from "../display/terminal.js";
-import { FAILED, wrongCall } from "../exit-status.js";
+import { FAILED } from "../exit-status.js";
 import type { SharedFlags } from "../settings.js";
 import { interruption } from "../signals.js";
 import { withClient } from "./runs-client.js";
@@ -34,8 +34,8 @@ export function erase(ids: readonly string[], flags: SharedFlags): Promise<void>
 
 export function retry(ids: readonly string[], flags: RetryFlags): Promise<void> {
   const { stranded = false, pipeline } = flags;
-  if (stranded === ids.length > 0) throw wrongCall("Give either the ids of runs, or --stranded.");
-  if (pipeline !== undefined && !stranded) throw wrongCall("--pipeline needs --stranded.");
+  if (stranded === ids.length > 0) throw invalidConfig("Give either the ids of runs, or --stranded.");
+  if (pipeline !== undefined && !stranded) throw invalidConfig("--pipeline needs --stranded.");
   return withClient(flags, (client) =>
     forEachRun(client, stranded ? movableRuns(client, pipeline) : new Set(ids), async (run) => {
       const retried = await run.retry().catch((thrown: unknown) => {

@@ -1,8 +1,8 @@
 /** The `runs` commands that change nothing. */
 import { strandedAdvice } from "../../check/stranded.js";
-import { unlessAborted } from "../../inference/abort.js";
 import type { RunHandle } from "../../runtime/run-handle.js";
 import { listRuns, type RunFilter, type RunInfo } from "../../runtime/run-info.js";
+import { unlessAborted } from "../../util/abort.js";
 import { stringifyValue } from "../../value/json.js";
 import { type Cause, describeError, drawRun, drawRunList } from "../display/runs.js";
 import { stepDisplay } from "../display/steps.js";

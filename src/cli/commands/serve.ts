@@ -1,5 +1,5 @@
 import { setFlagsFromString } from "node:v8";
-import { hasCode } from "../../errors.js";
+import { hasCode, invalidConfig } from "../../errors.js";
 import { dashboard } from "../../gateway/dashboard/index.js";
 import { createGateway } from "../../gateway/gateway.js";
 import { listen, listenForGrpc } from "../../gateway/listen.js";
@@ -11,7 +11,6 @@ import type { Pipeline } from "../../pipeline/handle.js";
 import type { Runtime } from "../../runtime/runtime.js";
 import type { Config } from "../config.js";
 import { print } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 import { findPipelines, hasCodeFor } from "../find-pipeline.js";
 import { type LogFlags, openLog } from "../log.js";
 import { openRuntime } from "../run/destination.js";
@@ -91,10 +90,11 @@ export async function serve(names: readonly string[], flags: ServeFlags): Promis
 function checkedKey({ host, auth }: ServeFlags): string | undefined {
   const key = process.env.TENSORLANE_API_KEY;
   // Node takes an empty host for every interface.
-  if (host === "") throw wrongCall("--host is empty.");
-  if (key !== undefined && !auth) throw wrongCall("--no-auth contradicts TENSORLANE_API_KEY. Leave one out.");
+  if (host === "") throw invalidConfig("--host is empty.");
+  if (key !== undefined && !auth)
+    throw invalidConfig("--no-auth contradicts TENSORLANE_API_KEY. Leave one out.");
   if (key !== undefined || !auth || LOOPBACK.test(host)) return key;
-  throw wrongCall(
+  throw invalidConfig(
     `Anyone who can reach ${host} could start, read and delete runs. Set TENSORLANE_API_KEY, or add --no-auth.`,
   );
 }
@@ -110,7 +110,7 @@ async function pipelinesOf(
   const own = names.filter((name) => !published.includes(name));
   const pipelines = names.length > 0 ? await findPipelines(own, settings) : (settings.pipelines ?? []);
   const shown = [...pipelines.map(({ name }) => name), ...published];
-  if (shown.length === 0) throw wrongCall("Name the pipelines to serve, as in: tensorlane serve faces");
+  if (shown.length === 0) throw invalidConfig("Name the pipelines to serve, as in: tensorlane serve faces");
   return { pipelines, shown };
 }
 

@@ -1,9 +1,9 @@
+import { invalidConfig } from "../../errors.js";
 import type { Log } from "../../observe/log.js";
 import type { Metrics } from "../../observe/metrics/port.js";
 import { plan } from "../../plan/plan.js";
 import { DEFAULT_DRAIN } from "../../runtime/options.js";
 import { createWorker } from "../../runtime/worker.js";
-import { wrongCall } from "../exit-status.js";
 import { findPipelines } from "../find-pipeline.js";
 import { type LogFlags, logsJson, openLog } from "../log.js";
 import { backendOf, listInEnvironment, readSettings, workOptionsOf } from "../settings.js";
@@ -25,9 +25,9 @@ export async function worker(names: readonly string[], flags: WorkerFlags): Prom
   const { log } = openLog(flags);
   const drain = flags.drain === undefined ? DEFAULT_DRAIN : flags.drain * 1000;
   if (flags.hangLimit !== undefined && flags.processes === undefined)
-    throw wrongCall("--hang-limit needs --processes.");
+    throw invalidConfig("--hang-limit needs --processes.");
   if (flags.metricsHost !== undefined && flags.metricsPort === undefined)
-    throw wrongCall("--metrics-host needs --metrics-port.");
+    throw invalidConfig("--metrics-host needs --metrics-port.");
   const supervisor = joinSupervisor((flags.hangLimit ?? 120) * 1000, logsJson(flags));
   if (flags.processes === undefined || supervisor) return consume(names, flags, drain, supervisor);
   const children: Children = new Map();
@@ -68,9 +68,11 @@ async function consume(
   const { log, logger } = openLog(flags, settings);
   const named = names.length > 0 ? names : listInEnvironment("TENSORLANE_PIPELINES");
   const pipelines = named ? await findPipelines(named, settings) : (settings.pipelines ?? []);
-  if (pipelines.length === 0) throw wrongCall("Name the pipelines to serve, as in: tensorlane worker faces");
+  if (pipelines.length === 0)
+    throw invalidConfig("Name the pipelines to serve, as in: tensorlane worker faces");
   const backend = await backendOf(settings, flags);
-  if (!backend) throw wrongCall("A worker takes its jobs from Redis. Give --redis, or set TENSORLANE_REDIS.");
+  if (!backend)
+    throw invalidConfig("A worker takes its jobs from Redis. Give --redis, or set TENSORLANE_REDIS.");
 
   const metrics = await metricsOf(flags, supervisor !== undefined, log);
   const stop = supervisor?.stop ?? interruption();

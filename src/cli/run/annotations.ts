@@ -2,10 +2,9 @@ import { mkdirSync, statSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join, parse } from "node:path";
 import * as z from "zod";
-import { messageOf } from "../../errors.js";
+import { invalidConfig, messageOf } from "../../errors.js";
 import type { BlobValue } from "../../value/blob.js";
 import { annotate } from "../../vision/annotate.js";
-import { wrongCall } from "../exit-status.js";
 import type { Input } from "./inputs.js";
 
 const drawable = z.object({
@@ -21,11 +20,12 @@ const drawable = z.object({
 export type Annotator = (input: Input, photo: BlobValue, output: unknown) => Promise<string>;
 
 export function createAnnotator(folder: string, inputs: readonly Input[]): Annotator {
-  if (inputs.some(({ source }) => source === null)) throw wrongCall("--annotate needs a photo to draw on.");
+  if (inputs.some(({ source }) => source === null))
+    throw invalidConfig("--annotate needs a photo to draw on.");
   try {
     mkdirSync(folder, { recursive: true });
   } catch (error) {
-    throw wrongCall(`--annotate needs a folder: ${messageOf(error)}`);
+    throw invalidConfig(`--annotate needs a folder: ${messageOf(error)}`);
   }
   const targets = chooseTargets(folder, inputs);
   return async (input, photo, output) => {

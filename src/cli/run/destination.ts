@@ -1,4 +1,5 @@
 /** Where a command sends its work: to this process, or through Redis to workers. */
+import { invalidConfig } from "../../errors.js";
 import type { Metrics } from "../../observe/metrics/port.js";
 import type { Pipeline } from "../../pipeline/handle.js";
 import { plan } from "../../plan/plan.js";
@@ -6,7 +7,6 @@ import { createRuntime, type Runtime } from "../../runtime/runtime.js";
 import { after } from "../../util/async.js";
 import type { Config } from "../config.js";
 import { note, paint } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 import { backendOf, type SharedFlags, workOptionsOf } from "../settings.js";
 
 const WORKER_FLAGS = ["gallery", "triton", "models"] as const;
@@ -23,7 +23,7 @@ export async function openRuntime(
   const misplaced = backend && WORKER_FLAGS.find((name) => flags[name] !== undefined);
   if (misplaced) {
     const origin = flags.redis ? "--redis" : "Redis set in TENSORLANE_REDIS or the config file";
-    throw wrongCall(
+    throw invalidConfig(
       `With ${origin}, workers do the work, so --${misplaced} belongs on \`tensorlane worker\`. ` +
         `To do the work here, ${flags.redis ? "leave --redis out" : "add --no-redis"}.`,
     );

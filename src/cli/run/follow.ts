@@ -2,9 +2,9 @@ import { join } from "node:path";
 import type { RunResult } from "../../batch/types.js";
 import type { RunEvent } from "../../engine/events.js";
 import { toTensorlaneError } from "../../errors.js";
-import { onAbort } from "../../inference/abort.js";
 import { originOf } from "../../observe/log.js";
 import type { RunHandle } from "../../runtime/run-handle.js";
+import { onAbort } from "../../util/abort.js";
 import { reportError } from "../display/terminal.js";
 import { ownFolder } from "../own-package.js";
 

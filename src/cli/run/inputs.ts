@@ -2,14 +2,13 @@
 import { readFileSync } from "node:fs";
 import { readBlob } from "../../batch/sources/read-blob.js";
 import { encodeInput } from "../../engine/input.js";
-import { messageOf } from "../../errors.js";
+import { invalidConfig, messageOf } from "../../errors.js";
 import { CONVERTED, type JsonSchema } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { Place } from "../../plan/place.js";
 import { isPlainObject, kindOf, quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
 import { inline, note, paint } from "../display/terminal.js";
-import { wrongCall } from "../exit-status.js";
 
 export interface InputFlags {
   readonly input?: string;
@@ -34,11 +33,11 @@ function sharedPart(
   const fields = Place.of(schema).blobFields();
   const named = namedFiles(pipeline, fields, flags.file ?? []);
   if (!isPlainObject(given) && fields.length > 0) {
-    throw wrongCall(`--input must be a JSON object for "${pipeline}", but is ${kindOf(given)}.`);
+    throw invalidConfig(`--input must be a JSON object for "${pipeline}", but is ${kindOf(given)}.`);
   }
   const filled = [...named.keys(), ...Object.keys(given ?? {})];
   const twice = filled.find((field, index) => filled.indexOf(field) !== index);
-  if (twice !== undefined) throw wrongCall(`Both --file and --input give "${twice}". Leave one out.`);
+  if (twice !== undefined) throw invalidConfig(`Both --file and --input give "${twice}". Leave one out.`);
   if (isPlainObject(given)) warnOfIgnored(schema, Object.keys(given));
   return { given, named, open: fields.filter((field) => !filled.includes(field)) };
 }
@@ -58,7 +57,7 @@ function warnOfIgnored(schema: JsonSchema, given: readonly string[]): void {
 
 export async function readSharedInput(manifest: Manifest, flags: InputFlags): Promise<object> {
   const { given, named } = sharedPart(manifest, flags);
-  if (!isPlainObject(given)) throw wrongCall(`--input must be a JSON object, but is ${kindOf(given)}.`);
+  if (!isPlainObject(given)) throw invalidConfig(`--input must be a JSON object, but is ${kindOf(given)}.`);
   return (await readInput({ source: null, given, paths: named })).value as object;
 }
 
@@ -69,16 +68,18 @@ export function listInputs(manifest: Manifest, files: readonly string[], flags: 
     const missing = open.filter((field) => schema.required?.includes(field));
     if (missing.length === 0) return [{ source: [...named.values()][0] ?? null, given, paths: named }];
     const how = open.length === 1 ? "its path after the pipeline" : fileFlags(missing);
-    throw wrongCall(`"${pipeline}" needs a file for ${quoteAll(missing)}. Give ${how}.`);
+    throw invalidConfig(`"${pipeline}" needs a file for ${quoteAll(missing)}. Give ${how}.`);
   }
   const [field, ...others] = open;
   if (field === undefined) {
-    throw wrongCall(
+    throw invalidConfig(
       `"${pipeline}" has no blob field left for ${files[0]}. Give other fields with --input JSON or --input @FILE. For a run for each row of a file, use tensorlane batch.`,
     );
   }
   if (others.length > 0) {
-    throw wrongCall(`"${pipeline}" has several blob fields. Say which file fills which: ${fileFlags(open)}`);
+    throw invalidConfig(
+      `"${pipeline}" has several blob fields. Say which file fills which: ${fileFlags(open)}`,
+    );
   }
   return files.map((source) => ({ source, given, paths: new Map([[field, source], ...named]) }));
 }
@@ -108,7 +109,7 @@ function parseInput(flag: string): unknown {
       inFile ? new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(flag.slice(1))) : flag,
     );
   } catch (error) {
-    throw wrongCall(
+    throw invalidConfig(
       inFile
         ? `--input ${flag} must name a file of JSON in UTF-8: ${messageOf(error)}`
         : `--input is not JSON: ${messageOf(error)}. Quote it, as in --input '{"top": 3}', or name a file, as in --input @input.json.`,
@@ -120,11 +121,15 @@ function namedFiles(pipeline: string, fields: string[], pairs: readonly string[]
   const paths = new Map<string, string>();
   for (const pair of pairs) {
     const [, field, path] = /^([^=]+)=(.+)$/s.exec(pair) ?? [];
-    if (field === undefined || path === undefined) throw wrongCall(`--file takes field=path, not "${pair}".`);
+    if (field === undefined || path === undefined)
+      throw invalidConfig(`--file takes field=path, not "${pair}".`);
     if (!fields.includes(field)) {
-      throw wrongCall(`"${pipeline}" has no blob field "${field}". It has ${quoteAll(fields) || "none"}.`);
+      throw invalidConfig(
+        `"${pipeline}" has no blob field "${field}". It has ${quoteAll(fields) || "none"}.`,
+      );
     }
-    if (paths.has(field)) throw wrongCall(`--file gives "${field}" twice. For many runs, list the files.`);
+    if (paths.has(field))
+      throw invalidConfig(`--file gives "${field}" twice. For many runs, list the files.`);
     paths.set(field, path);
   }
   return paths;

@@ -1,10 +1,10 @@
 /** ModelStreamInfer. Requests run at once; replies keep their order, but for those of decoupled models. */
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { ModelInferRequest, ModelStreamInferResponseSchema } from "../../gen/grpc_service_pb.js";
-import { onAbort, unlessAborted } from "../../inference/abort.js";
 import { encodeParameters } from "../../triton/codec.js";
 import { Gate } from "../../triton/gate.js";
 import type { InferReply } from "../../triton/wire.js";
+import { onAbort, unlessAborted } from "../../util/abort.js";
 import type { HostedModel, ModelHost } from "../host.js";
 import { findModel } from "../protocol/admission.js";
 import { isDecoupled, start } from "../protocol/inference.js";

@@ -1,9 +1,9 @@
 import { type ChildProcess, fork } from "node:child_process";
 import { createRequire } from "node:module";
 import { messageOf, TensorlaneError } from "../../errors.js";
-import { unlessAborted } from "../../inference/abort.js";
 import { closedError } from "../../inference/model-server.js";
 import type { Tensors } from "../../tensor/tensor.js";
+import { unlessAborted } from "../../util/abort.js";
 import {
   type Operations,
   pack,

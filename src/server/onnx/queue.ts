@@ -7,9 +7,9 @@ import {
   ModelDynamicBatchingSchema,
   ModelQueuePolicy_TimeoutAction,
 } from "../../gen/model_config_pb.js";
-import { onAbort } from "../../inference/abort.js";
 import { rowCount, rowLayout } from "../../inference/rows.js";
 import type { Tensors } from "../../tensor/tensor.js";
+import { onAbort } from "../../util/abort.js";
 import { after } from "../../util/async.js";
 import type { AdmittedRequest } from "../host.js";
 

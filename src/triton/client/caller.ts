@@ -1,8 +1,8 @@
 import { Lifetime } from "../../engine/lifetime.js";
 import { hasCode, messageOf, TensorlaneError } from "../../errors.js";
-import { onAbort } from "../../inference/abort.js";
 import { isCount } from "../../pipeline/checks.js";
 import type { Model } from "../../pipeline/model.js";
+import { onAbort } from "../../util/abort.js";
 import { after } from "../../util/async.js";
 import { checkedHeaders } from "../credentials.js";
 import type { ModelName, WireCall } from "../wire.js";

@@ -4,9 +4,9 @@ import { connect as connectTls, type TLSSocket } from "node:tls";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { Http2SessionManager } from "@connectrpc/connect-node";
 import { TensorlaneError } from "../../errors.js";
-import { onAbort } from "../../inference/abort.js";
 import { checkedTls } from "../../net/tls.js";
 import type { TlsOptions } from "../../net/tls-options.js";
+import { onAbort } from "../../util/abort.js";
 import type { Endpoint } from "../address.js";
 import type { HeaderFields } from "../credentials.js";
 

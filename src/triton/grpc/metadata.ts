@@ -1,5 +1,5 @@
-import { unlessAborted } from "../../inference/abort.js";
 import { closedError } from "../../inference/model-server.js";
+import { unlessAborted } from "../../util/abort.js";
 import type { HeaderFields } from "../credentials.js";
 import type { LinkSettings } from "../options.js";
 import type { WireCall } from "../wire.js";

@@ -17,7 +17,7 @@ import {
 } from "@connectrpc/connect";
 import { runStreamingCall, runUnaryCall } from "@connectrpc/connect/protocol";
 import { requestHeader } from "@connectrpc/connect/protocol-grpc";
-import { onAbort } from "../../inference/abort.js";
+import { onAbort } from "../../util/abort.js";
 import { Inbox } from "./channel.js";
 import type { Connection } from "./connection.js";
 import { Exchange, type Method, pathOf, toHeaders } from "./exchange.js";

@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { type Client, Code, ConnectError, createClient, type Transport } from "@connectrpc/connect";
 import { TensorlaneError } from "../../errors.js";
 import { GRPCInferenceService, type ModelInferResponse } from "../../gen/grpc_service_pb.js";
-import { unlessAborted } from "../../inference/abort.js";
+import { unlessAborted } from "../../util/abort.js";
 import type { Endpoint } from "../address.js";
 import type { HeaderFields } from "../credentials.js";
 import { DECOUPLED } from "../errors.js";

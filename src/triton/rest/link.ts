@@ -1,7 +1,7 @@
 import { Code, ConnectError } from "@connectrpc/connect";
 import { messageOf, TensorlaneError } from "../../errors.js";
-import { unlessAborted } from "../../inference/abort.js";
 import { closedError } from "../../inference/model-server.js";
+import { unlessAborted } from "../../util/abort.js";
 import { joined } from "../../util/bytes.js";
 import type { Endpoint } from "../address.js";
 import type { Credentials, HeaderFields } from "../credentials.js";

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { messageOf } from "../../errors.js";
-import { unlessAborted } from "../../inference/abort.js";
 import { closedError } from "../../inference/model-server.js";
+import { unlessAborted } from "../../util/abort.js";
 import { settlesWithin } from "../../util/async.js";
 import type { HeaderFields } from "../credentials.js";
 import { toControlError } from "../errors.js";

@@ -1,5 +1,5 @@
 import type { Builder } from "../../pipeline/builder-types.js";
-import { checkOptionNames, definitionError } from "../../pipeline/checks.js";
+import { checkDeclaredNames, definitionError } from "../../pipeline/checks.js";
 import type { Model } from "../../pipeline/model.js";
 import type { Ref, RefTo } from "../../pipeline/ref.js";
 import type { Shape } from "../../tensor/shape.js";
@@ -68,6 +68,6 @@ export function addToFaces<F extends Placed, Added>(
 
 export function checkOptions(name: string, options: AddOnOptions, ...more: string[]): void {
   const owner = `The add-on "${name}"`;
-  checkOptionNames(owner, options, ["image", "faces", "model", "maxPixels", ...more]);
+  checkDeclaredNames(owner, options, ["image", "faces", "model", "maxPixels", ...more]);
   if (!options.image || !options.faces) throw definitionError(`${owner} needs { image, faces }.`);
 }

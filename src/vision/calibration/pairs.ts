@@ -4,7 +4,7 @@ import type { KnownFace } from "../gallery/gallery.js";
 export type PairKind = "same" | "other";
 
 /** Of each kind. Beyond it, a random sample of about this many is compared. */
-export const MAX_PAIRS = 5_000_000;
+const MAX_PAIRS = 5_000_000;
 
 /** Tells `visit` the cosine of each pair of one kind, or of a seeded sample. Gives the number that exist. */
 export function visitPairs<Face extends KnownFace>(

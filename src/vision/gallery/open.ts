@@ -1,4 +1,5 @@
 import type { ResourceContext } from "../../pipeline/resource.js";
+import { checkOptionNames } from "../../util/option-names.js";
 import type { FaceDetector, FaceEmbedder } from "../face.js";
 import type { Gallery, Roster } from "./gallery.js";
 import { locate } from "./location.js";
@@ -28,6 +29,14 @@ export function openGallery(location: unknown, options: GalleryOptions): Promise
 /** Without models, its people can be listed and removed. */
 export function openGallery(location: unknown): Promise<Roster>;
 export async function openGallery(location: unknown, options?: GalleryOptions): Promise<Roster> {
+  checkOptionNames("openGallery", options ?? {}, [
+    "infer",
+    "detector",
+    "embedder",
+    "create",
+    "threshold",
+    "onWarning",
+  ]);
   const place = await locate(location);
   if (!options) {
     if (place?.kind !== "store") return readOnlyRoster(place, warnOnStderr);

@@ -1,7 +1,7 @@
 /** What the adapters of models that users host have in common. Exports differ in names, so shapes decide. */
 import { TensorlaneError } from "../../errors.js";
 import { fits, formatSpec } from "../../inference/contract.js";
-import { checkOptionNames, definitionError } from "../../pipeline/checks.js";
+import { checkDeclaredNames, definitionError } from "../../pipeline/checks.js";
 import { type Model, model, type TensorSpec, type TensorSpecs } from "../../pipeline/model.js";
 import { formatShape, type Shape } from "../../tensor/shape.js";
 import type { Tensors } from "../../tensor/tensor.js";
@@ -24,7 +24,7 @@ export function hostedModel(usual: Model, rows: readonly Row[], hosted: HostedMo
     throw definitionError(`${adapter} takes a model's declaration or { name }, not ${kindOf(hosted)}.`);
   }
   if (!("inputs" in hosted)) {
-    checkOptionNames(adapter, hosted, ["name", "server", "version", "transport"]);
+    checkDeclaredNames(adapter, hosted, ["name", "server", "version", "transport"]);
     const { name = usual.name, ...place } = hosted;
     return model(name, { ...place, inputs: usual.inputs, outputs: usual.outputs });
   }

@@ -10,10 +10,9 @@ export function isWorthNotCopying(argument: unknown): boolean {
 
 /** Hands its buffers to the socket as they are. ioredis would join the whole command into a new one. */
 export class UncopiedCommand extends Command {
-  /** Writes all but its end, which ioredis writes next. */
+  /** Writes it all now, and leaves ioredis nothing to write: a step may hold the event loop before the next tick. */
   override toWritable(socket: Writable): string {
     socket.cork();
-    process.nextTick(() => socket.uncork());
     let text = `*${this.args.length + 1}\r\n`;
     // The constructor has made text of the numbers.
     for (const argument of [this.name, ...(this.args as (string | Buffer)[])]) {
@@ -26,6 +25,8 @@ export class UncopiedCommand extends Command {
         text = "\r\n";
       }
     }
-    return text;
+    socket.write(text);
+    socket.uncork();
+    return "";
   }
 }

@@ -44,6 +44,28 @@ describe("yunet.locate", () => {
     const frame = await yunet.preprocess(photo);
     expect(() => yunet.locate(reply({ cls_16: [Number.NaN] }), frame)).toThrow(/NaN/);
   });
+
+  it.each([0, 2])("refuses a reply of %i rows for one photo", async (rows) => {
+    const outputs = Object.entries(yunet.model.outputs).map(([name, { shape }]) => {
+      const [, cells, columns] = shape;
+      return [name, new Tensor("FP32", [rows, cells, columns], new Float32Array(rows * cells * columns))];
+    });
+    const frame = await yunet.preprocess(photo);
+    expect(() => yunet.locate(Object.fromEntries(outputs), frame)).toThrow(
+      expect.objectContaining({ code: "model_failed" }),
+    );
+  });
+
+  it.each([
+    { bbox_16: [Number.NaN] },
+    { bbox_16: [0, 0, 0, 1000] },
+    { kps_16: [0, 0, 0, Number.POSITIVE_INFINITY] },
+  ])("refuses a face that is nowhere: %o", async (cell) => {
+    const frame = await yunet.preprocess(photo);
+    expect(() => yunet.locate(reply({ cls_16: [1], obj_16: [1], ...cell }), frame)).toThrow(
+      expect.objectContaining({ code: "model_failed" }),
+    );
+  });
 });
 
 describe("sface.embedding", () => {

@@ -63,6 +63,8 @@ function candidates(
   const boxes = outputs[`bbox_${stride}`].data;
   const points = outputs[`kps_${stride}`].data;
   const columns = SIDE / stride;
+  if (classes.length !== columns ** 2 || objects.length !== columns ** 2)
+    throw failed("a reply that does not have one row for one photo. Check its server.");
   const pointAt = (cell: number, offsets: Float32Array, at: number): Point => [
     ((cell % columns) + offsets[at]!) * stride,
     (Math.floor(cell / columns) + offsets[at + 1]!) * stride,
@@ -72,16 +74,17 @@ function candidates(
   for (const cell of likelyCells(classes, objects, minScore)) {
     const score = Math.sqrt(clamp(classes[cell]!) * clamp(objects[cell]!));
     if (score < minScore) continue;
-    if (Number.isNaN(score)) {
-      throw new TensorlaneError("model_failed", 'Model "yunet" gave NaN for a score. Check its weights.');
-    }
+    if (Number.isNaN(score)) throw failed("NaN for a score. Check its weights.");
     const [centreX, centreY] = pointAt(cell, boxes, 4 * cell);
     const width = Math.exp(boxes[4 * cell + 2]!) * stride;
     const height = Math.exp(boxes[4 * cell + 3]!) * stride;
+    const landmarks = [0, 2, 4, 6, 8].map((at) => pointAt(cell, points, 10 * cell + at));
+    if (!Number.isFinite(landmarks.reduce((sum, [x, y]) => sum + x + y, centreX + centreY + width + height)))
+      throw failed("NaN or infinity for a face's place. Check its weights.");
     faces.push({
       box: unletterbox(frame, { x: centreX - width / 2, y: centreY - height / 2, width, height }),
       score,
-      landmarks: [0, 2, 4, 6, 8].map((at) => unletterbox(frame, pointAt(cell, points, 10 * cell + at))),
+      landmarks: landmarks.map((point) => unletterbox(frame, point)),
     });
   }
   return faces;
@@ -95,6 +98,10 @@ function likelyCells(classes: Float32Array, objects: Float32Array, minScore: num
     if (!(classes[cell]! * objects[cell]! < least)) cells.push(cell);
   }
   return cells;
+}
+
+function failed(gave: string): TensorlaneError {
+  return new TensorlaneError("model_failed", `Model "yunet" gave ${gave}`);
 }
 
 function clamp(value: number): number {

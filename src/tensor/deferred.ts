@@ -2,7 +2,8 @@
  * A tensor whose elements are worked out when they are first read. Most inputs of a model are never read, only sent,
  * and those can be written into memory that is used again: fresh megabytes for each photo force full garbage collections.
  */
-import { elementCount, type Shape } from "./shape.js";
+import { contractMismatch } from "../errors.js";
+import { elementCount, isSize, type Shape } from "./shape.js";
 import { Tensor } from "./tensor.js";
 
 /** Sets every element, the same way each time. */
@@ -26,13 +27,27 @@ const DATA: PropertyDescriptor = {
   },
 };
 
+/** Node would print `data: [Getter]`. */
+const INSPECT = Symbol.for("nodejs.util.inspect.custom");
+const PRINTED: PropertyDescriptor = {
+  value(this: Tensor): Tensor {
+    return new Tensor(this.datatype, this.shape, this.data);
+  },
+};
+
 /** To its users it is a `Tensor` like any other. */
 export function deferredTensor<const S extends Shape>(shape: S, write: Writer): Tensor<"FP32", S> {
+  if (!shape.every(isSize)) {
+    throw contractMismatch(
+      `A tensor's shape must list whole numbers of 0 or more, but is ${JSON.stringify(shape)}.`,
+    );
+  }
   const tensor = Object.assign(Object.create(Tensor.prototype) as Tensor<"FP32", S>, {
     datatype: "FP32",
     shape,
   });
   Object.defineProperty(tensor, "data", DATA);
+  Object.defineProperty(tensor, INSPECT, PRINTED);
   return Object.defineProperty(tensor, STATE, { value: { elements: write } });
 }
 

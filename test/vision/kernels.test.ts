@@ -1,3 +1,4 @@
+import { inspect } from "node:util";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { byteSize, joinRows } from "../../src/inference/rows.js";
@@ -62,6 +63,12 @@ it("refuses pixels that do not have three bytes each", async () => {
   await expect(letterbox(rgba, 4)).rejects.toThrow("three bytes a pixel");
 });
 
+it.each([-1, 1.5, "2"])("refuses a side of %j before any tensor is made", async (side) => {
+  await expect(letterbox(noise(1, 1), side)).rejects.toThrow("whole numbers");
+  const image = { width: side, height: 2 * side, data: new Uint8Array(Math.ceil(6 * side * side)) };
+  expect(() => toPlanar(image)).toThrow(expect.objectContaining({ name: "TensorlaneError" }));
+});
+
 describe("the warp kernel", () => {
   it("agrees with exact bilinear sampling to within rounding, inside the image and over its edge", () => {
     const image = noise(300, 200);
@@ -102,6 +109,7 @@ describe("a planar tensor, which is written only when needed", () => {
     expect(toPlanar(dot(1, 2, 3))).toStrictEqual(plain);
     expect(structuredClone(toPlanar(dot(1, 2, 3)))).toEqual(structuredClone(plain));
     expect(JSON.stringify(toPlanar(dot(1, 2, 3)))).toBe(JSON.stringify(plain));
+    expect(inspect({ x: toPlanar(dot(1, 2, 3)) })).toBe(inspect({ x: plain }));
     expect(decodeValue(encodeValue(toPlanar(dot(1, 2, 3)), "It"))).toEqual(plain);
   });
 

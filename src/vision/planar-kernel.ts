@@ -58,10 +58,11 @@ export function writePlanes(
 ): void {
   const { data, width, height } = image;
   if (into.length === 0) return;
+  shared ??= start();
+  if (shared === undefined) return writeWithoutKernel(image, planes, stride, into);
   const area = into.length / planes.length;
   const blockRows = Math.ceil(BLOCK / stride);
   const pixelsAt = VALUES_AT + 4 * stride * blockRows + OVERRUN;
-  shared ??= start();
   const memory = shared.reserve(pixelsAt + 3 * width * blockRows + 2 * OVERRUN);
   const pixels = new Uint8Array(memory, pixelsAt);
   for (let top = 0; top < height; top += blockRows) {
@@ -75,5 +76,27 @@ export function writePlanes(
   }
   for (const [index, { mean, std }] of planes.entries()) {
     into.fill((0 - Math.fround(mean)) / Math.fround(std), index * area + height * stride, (index + 1) * area);
+  }
+}
+
+function writeWithoutKernel(
+  image: Image,
+  planes: readonly Plane[],
+  stride: number,
+  into: Float32Array,
+): void {
+  const { data, width, height } = image;
+  const area = into.length / planes.length;
+  for (const [index, { channel, mean, std }] of planes.entries()) {
+    // Rounded as the kernel rounds.
+    const values = Float32Array.from(
+      { length: 256 },
+      (_, byte) => Math.fround(byte - Math.fround(mean)) / Math.fround(std),
+    );
+    into.fill(values[0]!, index * area, (index + 1) * area);
+    for (let row = 0, from = channel; row < height; row++) {
+      const first = index * area + row * stride;
+      for (let to = first; to < first + width; to++, from += 3) into[to] = values[data[from]!]!;
+    }
   }
 }

@@ -81,6 +81,7 @@ export function sampleInside(image: Image, { side, origin, across, down }: Grid)
   const [size, stride] = [3 * side * side, 3 * width];
   const pixelsAt = size + OVERRUN;
   shared ??= start();
+  if (shared === undefined) return;
   const memory = new Uint8Array(shared.reserve(pixelsAt + stride * height + OVERRUN));
   for (let row = 0, from = 3 * (top * image.width + left); row < height; row++, from += 3 * image.width) {
     memory.set(image.data.subarray(from, from + stride), pixelsAt + row * stride);

@@ -14,10 +14,24 @@ declare const WebAssembly: {
   Instance: new (module: object, imports: object) => { exports: { run: unknown } };
 };
 
-/** A SIMD loop and a memory of its own. `source` imports `host.memory` and exports `run`, and is compiled on first use. */
-export function kernel<Run>(source: string): () => Kernel<Run> {
+/**
+ * A SIMD loop and a memory of its own. `source` imports `host.memory` and exports `run`, and is compiled on first use.
+ * There is none under `--jitless`, or where `ulimit -v` denies a memory the 10 GiB of address space that it reserves.
+ */
+export function kernel<Run>(source: string): () => Kernel<Run> | undefined {
   let compiled: object | undefined;
-  return () => new Kernel((compiled ??= new WebAssembly.Module(compile(source))));
+  let refused = false;
+  return () => {
+    if (refused || typeof WebAssembly === "undefined") return undefined;
+    try {
+      return new Kernel((compiled ??= new WebAssembly.Module(compile(source))));
+    } catch (error) {
+      if (!(error instanceof RangeError)) throw error;
+      // Each refusal costs several full garbage collections.
+      refused = true;
+      return undefined;
+    }
+  };
 }
 
 export class Kernel<Run> {

@@ -1,4 +1,4 @@
-import { kernel } from "../../webassembly.js";
+import { type Kernel, kernel } from "../../webassembly.js";
 
 /** The kernel takes this many floats of a row at a time. */
 export const LANES = 4;
@@ -61,7 +61,17 @@ const start = kernel<BestRow>(SOURCE);
 
 /** WebAssembly memory, which grows without a copy, and a SIMD search of it. */
 export class SearchKernel {
-  readonly #kernel = start();
+  readonly #kernel: Kernel<BestRow>;
+
+  /** Undefined where WebAssembly cannot run. */
+  static start(): SearchKernel | undefined {
+    const started = start();
+    return started && new SearchKernel(started);
+  }
+
+  private constructor(started: Kernel<BestRow>) {
+    this.#kernel = started;
+  }
 
   /** All of the memory, grown to hold at least `floats`. Earlier views of it become empty. */
   reserve(floats: number): Float32Array {

@@ -38,7 +38,7 @@ export class Matrix {
       this.#floats = this.#kernel.reserve(floats);
       return;
     }
-    const kernel = floats >= KERNEL_FROM_FLOATS ? new SearchKernel() : undefined;
+    const kernel = floats >= KERNEL_FROM_FLOATS ? SearchKernel.start() : undefined;
     const grown = kernel?.reserve(floats) ?? new Float32Array(2 * floats);
     grown.set(this.#floats);
     this.#floats = grown;

@@ -1,8 +1,9 @@
 import { cpSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import sharp from "sharp";
-import { createRuntime } from "tensorlane";
+import { createRuntime, Tensor } from "tensorlane";
 import { objects } from "tensorlane/pipelines";
+import { createTestRuntime } from "tensorlane/testing";
 import type { Box } from "tensorlane/vision";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { iou } from "../../src/vision/geometry.js";
@@ -44,6 +45,23 @@ it("points to the export script when the embedded server lacks the models", asyn
   const models = scratchDir();
   cpSync(planted, models, { recursive: true, filter: (path) => !/(config\.pbtxt|[/\\]1)$/.test(path) });
   await expectToPointToScript({ models });
+});
+
+it.each([
+  ["NaN", 1, Number.NaN],
+  ["no row", 0, 0],
+])("fails, and does not find nothing, when the detector gives %s", async (_, rows, logit) => {
+  const detect = () => ({
+    logits: new Tensor("FP32", [rows, 1, 92], new Float32Array(92 * rows).fill(logit)),
+    pred_boxes: new Tensor("FP32", [rows, 1, 4], new Float32Array(4 * rows)),
+  });
+  const resources = { things: () => ({}), kinds: () => ({}) };
+  const runtime = createTestRuntime({ pipelines: [objects], steps: { detect }, resources });
+  onTestFinished(() => runtime.close());
+  await expect(runtime.run(objects, { image: await picture(8, 8) })).rejects.toMatchObject({
+    code: "model_failed",
+    step: "locate",
+  });
 });
 
 describeWith([realTriton], "objects on Triton, with planted models", () => {

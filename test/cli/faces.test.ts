@@ -121,7 +121,7 @@ describeWith([testData, redisServer], "run faces through Redis", () => {
     ]);
   });
 
-  it("writes no more than the photo, 48 KB a face and 20 KB, and frees the blobs", async () => {
+  it("writes no more than the photo, 3 KB a face and 20 KB, and frees the blobs", async () => {
     // The append-only file holds every write, those of scripts too, with its key and framing.
     const { url, client } = await ownRedis(["--appendonly", "yes", "--appendfsync", "always"]);
     const written = async () => Number(/aof_current_size:(\d+)/.exec(await client.info("persistence"))?.[1]);
@@ -132,8 +132,8 @@ describeWith([testData, redisServer], "run faces through Redis", () => {
       const beyondPhoto = (await written()) - before - statSync(photo).size;
       const faces = line.output.faces.length;
       console.info(`${faces} faces: ${beyondPhoto} bytes written beyond the photo`);
-      expect(beyondPhoto).toBeGreaterThan(faces * 112 * 112 * 3);
-      expect(beyondPhoto).toBeLessThanOrEqual(faces * 48_000 + 20_000);
+      expect(beyondPhoto).toBeGreaterThan(faces * 100);
+      expect(beyondPhoto).toBeLessThanOrEqual(faces * 3000 + 20_000);
 
       const keys = await client.keys(`*${line.runId}*`);
       const sizes = await Promise.all(keys.map((key) => client.memory("USAGE", key, "SAMPLES", 0)));

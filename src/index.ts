@@ -11,7 +11,7 @@ export type { Config } from "./cli/config.js";
 export type { RunEvent } from "./engine/events.js";
 export type { Backend } from "./engine/ports/backend.js";
 export type { RunStatus } from "./engine/record.js";
-export type { SubmitOptions } from "./engine/submit.js";
+export type { SubmitOptions } from "./engine/submit-options.js";
 export { type ErrorCode, type ErrorInfo, TensorlaneError } from "./errors.js";
 export type { DownloadProgress } from "./inference/sources.js";
 export type { TlsOptions } from "./net/tls-options.js";

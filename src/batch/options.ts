@@ -1,4 +1,4 @@
-import type { SubmitOptions } from "../engine/submit.js";
+import type { SubmitOptions } from "../engine/submit-options.js";
 import { invalidConfig } from "../errors.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
 import { checkOptionNames } from "../util/option-names.js";

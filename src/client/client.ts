@@ -1,15 +1,22 @@
 import type { RunEvent } from "../engine/events.js";
-import type { SubmitOptions } from "../engine/submit.js";
+import type { SubmitOptions } from "../engine/submit-options.js";
 import { invalidInput } from "../errors.js";
 import type { Upload } from "../gateway/uploads.js";
 import type { InputOf, Pipeline } from "../pipeline/handle.js";
-import { checkOptionNames } from "../util/option-names.js";
 import { traceHeadersIn } from "../util/trace-headers.js";
 import { type EventOptions, followEvents } from "./events.js";
 import { exchange } from "./exchange.js";
 import { encodeInput, type FileInput, submissionOf, toBlob } from "./input.js";
 import type { JsonOutputOf } from "./json-types.js";
-import { type ClientOptions, createLink, JSON_TYPE, type Link, replyTo, segment } from "./link.js";
+import {
+  type ClientOptions,
+  createLink,
+  JSON_TYPE,
+  type Link,
+  refuseUnknown,
+  replyTo,
+  segment,
+} from "./link.js";
 import {
   type Abortable,
   type ClientRunHandle,
@@ -22,17 +29,6 @@ import {
 import { callerTrace } from "./trace.js";
 
 export interface ClientSubmitOptions extends SubmitOptions, Abortable {}
-
-const SUBMIT_OPTIONS = [
-  "priority",
-  "deadline",
-  "idempotencyKey",
-  "labels",
-  "webhook",
-  "fuse",
-  "trace",
-  "signal",
-] satisfies (keyof ClientSubmitOptions)[];
 
 /** `P` comes from an `import type`, so none of the pipeline's code is loaded. */
 export interface Client {
@@ -88,8 +84,8 @@ async function submit(
   options: ClientSubmitOptions,
   wait?: number,
 ): Promise<RunState> {
-  checkOptionNames("A run", options, SUBMIT_OPTIONS);
-  const { priority, deadline, idempotencyKey, labels = {}, webhook, fuse, trace, signal } = options;
+  const { priority, deadline, idempotencyKey, labels = {}, webhook, fuse, trace, signal, ...rest } = options;
+  refuseUnknown(rest);
   const { body, type, query } = await (input instanceof Request
     ? submissionOf(input, new URL(input.url).searchParams)
     : encodeInput(input));

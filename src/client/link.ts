@@ -1,5 +1,4 @@
 import { invalidConfig, TensorlaneError } from "../errors.js";
-import { checkOptionNames } from "../util/option-names.js";
 import { createBackoff } from "./backoff.js";
 import { exchange, type Network, type Outgoing, parseReply } from "./exchange.js";
 
@@ -29,15 +28,28 @@ export interface Link extends Network {
   json<Reply>(path: string, outgoing?: Outgoing, outageWait?: number): Promise<Reply>;
 }
 
+/** Lists no known options, unlike `checkOptionNames`, to keep the bundle small. */
+export function refuseUnknown(options: object): void {
+  for (const name of Object.keys(options)) throw invalidConfig(`The client has no option "${name}".`);
+}
+
 export function createLink(options: ClientOptions): Link {
-  checkOptionNames("createClient", options, ["url", "apiKey", "headers", "fetch", "timeout", "outageWait"]);
-  const { url, apiKey, fetch = globalThis.fetch, timeout = 45_000, outageWait = 60_000 } = options;
+  const {
+    url,
+    apiKey,
+    headers: given,
+    fetch = globalThis.fetch,
+    timeout = 45_000,
+    outageWait = 60_000,
+    ...rest
+  } = options;
+  refuseUnknown(rest);
   let base: string;
   let shared: Record<string, string>;
   // The platform's own errors would quote the key or the password.
   try {
     base = `${new Request(url || "http:").url.replace(/\/*$/, "")}/v1/`;
-    const headers = new Headers(options.headers);
+    const headers = new Headers(given);
     if (apiKey) headers.set("authorization", `Bearer ${apiKey}`);
     shared = Object.fromEntries(headers);
   } catch {

@@ -3,13 +3,12 @@ import type { Priority } from "../pipeline/options.js";
 import type { Manifest } from "../plan/manifest.js";
 import { sizeOf } from "../util/bytes.js";
 import { sha256Hex } from "../util/hash.js";
-import { checkOptionNames } from "../util/option-names.js";
-import type { TraceHeaders } from "../util/trace-headers.js";
 import { digestInput, encodeInput } from "./input.js";
 import { enqueue, requeue } from "./lifecycle.js";
 import type { Connection } from "./ports/backend.js";
 import { INPUT_KEY, type NewRun } from "./ports/run-store.js";
 import { RECORD_VERSION, type RunSpec } from "./record.js";
+import { checkSubmitOptions, type SubmitOptions } from "./submit-options.js";
 import { FIRST_TASK } from "./task.js";
 import { traceSubmit } from "./tracing/queue.js";
 
@@ -17,42 +16,13 @@ const DEFAULT_DEADLINE: Readonly<Record<Priority, number>> = {
   live: 10 * 60_000,
   batch: 7 * 24 * 60 * 60_000,
 };
-const MAX_WEBHOOK_LENGTH = 4096;
-
-export interface SubmitOptions {
-  /** Default: `"live"`. */
-  readonly priority?: Priority;
-  /** Milliseconds from now, or a time. Default: 10 minutes if live, 7 days if batch. */
-  readonly deadline?: number | Date;
-  /** A repeat with the same key and input is the same run, for as long as that run is kept. */
-  readonly idempotencyKey?: string;
-  readonly labels?: Readonly<Record<string, string>>;
-  /** An http or https URL that gets a signed POST when the run ends. */
-  readonly webhook?: string;
-  /** `false` makes a job of every top-level node. */
-  readonly fuse?: boolean;
-  /** The trace to join where no OpenTelemetry span is active, as in a process with no SDK. Ignored if invalid. */
-  readonly trace?: TraceHeaders;
-  /** @internal */
-  readonly allowUrls?: RunSpec["allowUrls"];
-}
-
-const OPTIONS = [
-  "priority",
-  "deadline",
-  "idempotencyKey",
-  "labels",
-  "webhook",
-  "fuse",
-  "trace",
-] satisfies (keyof SubmitOptions)[];
 
 export async function prepareRun(
   manifest: Manifest,
   input: unknown,
   options: SubmitOptions,
 ): Promise<NewRun> {
-  checkOptions(options);
+  checkSubmitOptions(options);
   const {
     priority = "live",
     deadline = DEFAULT_DEADLINE[priority],
@@ -153,33 +123,4 @@ export function isRunId(text: string): boolean {
 export function derivedRunId(from: readonly unknown[]): string {
   const hash = sha256Hex(JSON.stringify(from));
   return hash.replace(/^(.{8})(.{4})(.{3})(.{3})(.{12}).*/, "$1-$2-8$3-8$4-$5");
-}
-
-function checkOptions({ allowUrls, ...given }: SubmitOptions): void {
-  checkOptionNames("A run", given, OPTIONS);
-  const { priority, deadline, idempotencyKey, labels, webhook } = given;
-  const refuse = (message: string): never => {
-    throw new TensorlaneError("invalid_config", message);
-  };
-  if (priority !== undefined && !Object.hasOwn(DEFAULT_DEADLINE, priority))
-    refuse('priority must be "live" or "batch".');
-  if (deadline !== undefined && !(Number(deadline) > 0 && Number.isFinite(Number(deadline)))) {
-    refuse("deadline must be a Date, or a number of milliseconds above 0.");
-  }
-  if (idempotencyKey !== undefined && (typeof idempotencyKey !== "string" || idempotencyKey === "")) {
-    refuse("idempotencyKey must be a string that is not empty.");
-  }
-  if (Object.values(labels ?? {}).some((value) => typeof value !== "string"))
-    refuse("Every label must be a string.");
-  if (webhook !== undefined && !isWebhookUrl(webhook)) {
-    refuse(
-      `webhook must be an http or https URL of at most ${MAX_WEBHOOK_LENGTH} characters, with no user name or password.`,
-    );
-  }
-}
-
-function isWebhookUrl(text: unknown): boolean {
-  if (typeof text !== "string" || text.length > MAX_WEBHOOK_LENGTH || !URL.canParse(text)) return false;
-  const { protocol, username, password } = new URL(text);
-  return /^https?:$/.test(protocol) && username === "" && password === "";
 }

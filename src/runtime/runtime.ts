@@ -1,6 +1,6 @@
 import type { BatchOptions, BatchSource, BatchSummary } from "../batch/types.js";
 import { resultOf } from "../engine/log-batch.js";
-import type { SubmitOptions } from "../engine/submit.js";
+import type { SubmitOptions } from "../engine/submit-options.js";
 import type { InputOf, OutputOf, Pipeline } from "../pipeline/handle.js";
 import { settlesWithin } from "../util/async.js";
 import { Client, clients } from "./client.js";

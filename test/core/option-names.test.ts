@@ -33,10 +33,10 @@ it.each<[string, (misspelt: never) => unknown]>([
   ["label", (wrong) => opened().list(wrong)[Symbol.asyncIterator]().next()],
   ["port", (wrong) => serveModels(wrong)],
   ["treshold", (wrong) => openGallery(undefined, wrong)],
-])("refuses the unknown option %s, and lists the known ones", async (name, call) => {
+])("refuses the unknown option %s", async (name, call) => {
   await expect((async () => call({ [name]: "x" } as never))()).rejects.toMatchObject({
     code: "invalid_config",
-    message: expect.stringContaining(`has no option "${name}". Its options are "`),
+    message: expect.stringContaining(`has no option "${name}".`),
   });
 });
 

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { SubmitOptions } from "../../engine/submit.js";
+import type { SubmitOptions } from "../../engine/submit-options.js";
 import { invalidInput } from "../../errors.js";
 import type { InferParameters } from "../../pipeline/options.js";
 import { idempotencyKey, YEAR } from "../parameters.js";

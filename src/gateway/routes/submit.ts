@@ -2,7 +2,7 @@ import type { Context } from "hono";
 import type * as z from "zod";
 import { outcomeOf } from "../../engine/log-batch.js";
 import type { RunSpec } from "../../engine/record.js";
-import type { SubmitOptions } from "../../engine/submit.js";
+import type { SubmitOptions } from "../../engine/submit-options.js";
 import { invalidInput } from "../../errors.js";
 import { Place } from "../../plan/place.js";
 import { traceHeadersIn } from "../../util/trace-headers.js";

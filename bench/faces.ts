@@ -28,7 +28,7 @@ const command = new Command("npm run bench -- faces")
       ...NAMES,
     ]),
   )
-  .option("--rounds <count>", "turns for each contender", wholeNumber(1), 5)
+  .option("--rounds <count>", "turns for each contender", wholeNumber(1), 11)
   .option("--seconds <seconds>", "of a turn with instant models; real ones get twice that", positive, 1.5)
   .option("--warm-up <seconds>", "for each contender", positive, 15)
   .option("--in-flight <count>", "photos at once, in place of each contender's own number", wholeNumber(1))

@@ -1,5 +1,5 @@
 /** Results as Markdown. */
-import { rounded } from "../support/statistics.js";
+import { median, rounded } from "../support/statistics.js";
 import { type Agreement, LEAST } from "./agreement.js";
 import type { ModelKind } from "./cases.js";
 import { CONTENDERS, type Name } from "./contenders.js";
@@ -77,6 +77,11 @@ export function otherLoad({ rows }: Outcome): number {
   return Math.max(...rows.map((row) => row.otherLoad));
 }
 
+/** Round by round, since the machine's speed drifts between rounds. */
+function timesAsFast(ours: Figures, peer: Figures): number {
+  return median(ours.rates.map((rate, round) => rate / peer.rates[round]!));
+}
+
 /** Shared memory needs a setting, so it stands beside the verdict and has no part in it. */
 export function reportTargets(outcomes: readonly Outcome[]): void {
   const targets = TARGETS.flatMap((target): Target[] =>
@@ -90,10 +95,9 @@ export function reportTargets(outcomes: readonly Outcome[]): void {
       );
       if (!outcome || !ours || !peer) return [];
       const { times, forLessCpu } = target;
-      const ratios = ({ perSecond, clientMs }: Figures): string =>
-        `${(perSecond / peer.perSecond).toFixed(2)}x${forLessCpu ? `, ${(clientMs / peer.clientMs).toFixed(2)}x the CPU` : ""}`;
-      const isMet =
-        ours.perSecond >= times * peer.perSecond && (!forLessCpu || ours.clientMs < peer.clientMs);
+      const ratios = (row: Figures): string =>
+        `${timesAsFast(row, peer).toFixed(2)}x${forLessCpu ? `, ${(row.clientMs / peer.clientMs).toFixed(2)}x the CPU` : ""}`;
+      const isMet = timesAsFast(ours, peer) >= times && (!forLessCpu || ours.clientMs < peer.clientMs);
       return {
         Case: titleOf(outcome),
         Comparison: `${CONTENDERS[ours.name].title} against ${CONTENDERS[peer.name].title}`,

@@ -1,4 +1,4 @@
-/** Times the reading of a queue's depth and age, with a million jobs waiting. Run it with: npx jiti bench/backlog.ts */
+/** Times the reading of a queue's depth and age, with a million jobs waiting. Run it with: npm run bench -- backlog */
 import { redis } from "../src/backends/redis/index.js";
 import { startRedis } from "../test/support/redis.js";
 

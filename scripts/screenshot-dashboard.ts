@@ -32,7 +32,7 @@ try {
   await run.result();
 
   const page = await browser.newPage({
-    viewport: { width: 1400, height: 940 },
+    viewport: { width: 1400, height: 1184 },
     colorScheme: "dark",
     locale: "en-GB",
   });

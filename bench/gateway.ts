@@ -7,6 +7,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { get, type IncomingMessage } from "node:http";
 import { join } from "node:path";
+import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
 import pLimit from "p-limit";
 import { createRuntime, createWorker, pipeline } from "tensorlane";
@@ -58,7 +59,11 @@ function pathOf(runId: string): string {
 async function start(name: string, script: string, ...args: string[]): Promise<Contender> {
   const child = spawn(process.execPath, [join(import.meta.dirname, script), ...args], {
     env: { ...process.env, TENSORLANE_API_KEY: KEY },
-    stdio: ["ignore", "pipe", "inherit"],
+    stdio: ["ignore", "pipe", "pipe"],
+  });
+  // The gateway logs each request, as it does by default. Thousands of those lines would bury the results.
+  createInterface({ input: child.stderr }).on("line", (line) => {
+    if (!line.startsWith('{"level":"info"')) console.error(line);
   });
   process.on("exit", () => child.kill("SIGKILL"));
   return { name, child, url: String(await once(child.stdout, "data")).trim(), delays: [] };

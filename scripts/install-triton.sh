@@ -5,8 +5,7 @@
 set -euo pipefail
 
 parts="$(cd "$(dirname "${BASH_SOURCE[0]}")/install-triton" && pwd)"
-requirements="$(cat "$parts/requirements.txt" "$parts"/../../examples/triton/*/requirements.txt)"
-pinned="$(cat - "$parts/constraints.txt" <<<"$requirements")"
+requirements="$(cat "$parts/requirements.txt" "$parts"/../../examples/triton/*/requirements.txt "$parts/pins.txt")"
 python="${PYTHON:-python3}"
 
 fail() {
@@ -25,14 +24,13 @@ exec 9>"$home/lock"
 flock 9
 
 venv="$home/venv"
-if ! cmp -s - "$venv/requirements.txt" <<<"$pinned" || ! "$venv/bin/python" -c "" 2>/dev/null; then
+if ! cmp -s - "$venv/requirements.txt" <<<"$requirements" || ! "$venv/bin/python" -c "" 2>/dev/null; then
   "$python" -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' ||
     fail "$python is not Python 3.11 or 3.12. Set PYTHON to one that is."
   rm -f "$home/tritonserver"
   "$python" -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --constraint "$parts/constraints.txt" \
-    --requirement /dev/stdin <<<"$requirements"
-  echo "$pinned" >"$venv/requirements.txt"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement /dev/stdin <<<"$requirements"
+  echo "$requirements" >"$venv/requirements.txt"
 fi
 
 version="$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())')"

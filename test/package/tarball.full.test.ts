@@ -7,7 +7,7 @@ import { expectWorkingInstall, INSTALL_TIME_LIMIT, packed, succeed } from "./ins
 import { expectTypeScript5Compiles, expectWellFormed, packageTools } from "./published.js";
 
 const SHIPPED =
-  /^package\/(dist\/(src|pipelines)\/.*\.(js|d\.ts)|dist\/workers\/.*\.js|proto\/\w+\.proto|docs\/[\w-]+\.(md|svg)|docs\/images\/[\w-]+\.(png|svg)|examples\/triton\/.*\.(py|pbtxt|txt)|examples\/(starter|deploy)\/[\w./]+|scripts\/install-triton(\.sh|\/\w+\.(py|txt))|scripts\/bundle-lambda\.mjs|serverless\.yml|README\.md|LICENSE|NOTICE|package\.json)$/;
+  /^package\/(dist\/(src|pipelines)\/.*\.(js|d\.ts)|dist\/workers\/.*\.js|proto\/\w+\.proto|docs\/[\w-]+\.md|docs\/images\/[\w-]+\.(png|svg)|examples\/triton\/.*\.(py|pbtxt|txt)|examples\/(starter|deploy)\/[\w./]+|scripts\/install-triton(\.sh|\/\w+\.(py|txt))|scripts\/bundle-lambda\.mjs|serverless\.yml|README\.md|LICENSE|NOTICE|package\.json)$/;
 
 describeWith([testData, minilmWeights, packageTools], "the tarball", () => {
   it("holds only the product, and works once installed", { timeout: INSTALL_TIME_LIMIT }, async () => {

@@ -33,7 +33,8 @@ const slicesIn = (cwd, file, category) =>
 it("run shows each input's path on stderr and writes one trace, whatever the config file says", async () => {
   const { cwd } = project({ "tensorlane.config.ts": "export default { profiles: false };" });
   const args = ["run", "words.ts", "a.txt", "gone.txt", "b.txt", "--json", "--profile-out", "trace.json"];
-  const ended = await tensorlane(args, { cwd });
+  // A trace has runs in the order they started, which files read at once would leave to chance.
+  const ended = await tensorlane([...args, "--concurrency", "1"], { cwd });
   const [a, gone, b] = jsonLines(ended);
   expect([ended.status, gone.runId]).toEqual([1, null]);
   for (const { source, runId } of [a, b])

@@ -5,6 +5,7 @@ import type { Host } from "./port.js";
 export const host: Host = {
   processName: () => `${hostname()}:${process.pid}`,
   idleTime: () => performance.nodeTiming.idleTime,
+  digestModules: async (modules) => (await import("./sources/digest.js")).digestModules(modules),
   tritonPlatform: async () => (await import("../triton/node-platform.js")).nodePlatform,
   embeddedServer: async (sources) => (await import("../server/embedded.js")).createEmbeddedServer(sources),
   readModelFile: async (...args) => (await import("../weights/model-files.js")).readModelFile(...args),

@@ -117,6 +117,7 @@ class BlockBuilder {
       callable(path, test);
       return {
         kind: "when",
+        test,
         branches: (otherwise === undefined ? [body] : [body, otherwise]).map((build) =>
           this.#block(path, build),
         ),

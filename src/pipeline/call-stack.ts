@@ -9,6 +9,7 @@ export interface SourceFrame {
 
 const FRAME = /^\s+at (?:(.+?) \((.+):(\d+):\d+\)|(.+):(\d+):\d+)$/;
 const OWN_FILE = /(dist\/)?src\/pipeline\/call-stack\.[jt]s$/;
+const LOADER = /^node:internal\/(modules|test_runner)|node_modules[\\/](jiti|tsx|ts-node|vite|@?vitest)[\\/]/;
 /** This file's, `#add`, and the builder's method. */
 const OWN_FRAMES = 3;
 
@@ -23,6 +24,35 @@ export function declarationStack(): SourceFrame[] {
   return callers
     .slice(0, builder === -1 ? undefined : builder)
     .map((frame) => ({ ...frame, file: shorten(frame.file, ownRoot) }));
+}
+
+/** The modules whose calls led to the caller, as far out as the one that is being loaded. */
+export function callingModules(): string[] {
+  // The first two are this function and its caller.
+  const files = callSites(64)
+    .slice(2)
+    .flatMap((site) => site.getFileName() ?? []);
+  const loader = files.findIndex((file) => LOADER.test(file));
+  const callers = loader === -1 ? files : files.slice(0, loader);
+  return [...new Set(callers.filter((file) => !file.startsWith("node:")))];
+}
+
+/** The stack from the caller outwards, without source maps. Empty on an engine that lacks V8's API. */
+export function callSites(limit: number): NodeJS.CallSite[] {
+  // oxlint-disable-next-line typescript/unbound-method
+  const { prepareStackTrace, stackTraceLimit } = Error;
+  try {
+    Error.stackTraceLimit = limit + 1;
+    Error.prepareStackTrace = (_, sites) => sites;
+    const sites: unknown = new Error().stack;
+    return Array.isArray(sites) ? sites.slice(1) : [];
+  } catch {
+    // `Error` is frozen.
+    return [];
+  } finally {
+    Reflect.set(Error, "prepareStackTrace", prepareStackTrace);
+    Reflect.set(Error, "stackTraceLimit", stackTraceLimit);
+  }
 }
 
 function parseFrame(text: string): SourceFrame[] {

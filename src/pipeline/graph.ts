@@ -22,6 +22,8 @@ export interface Graph {
   readonly retention: Retention;
   readonly limits: Readonly<Record<string, LaneLimits>>;
   readonly onEnd: ((outcome: Outcome, context: EndContext) => unknown) | undefined;
+  /** The paths or URLs of the modules whose calls led to `pipeline()`. */
+  readonly definedIn: readonly string[];
 }
 
 /** What one builder function declared. */
@@ -79,6 +81,8 @@ export interface MapDetail {
 export interface BranchDetail {
   readonly kind: "when" | "split";
   readonly branches: readonly Block[];
+  /** The function of a `when`, which `choose` calls. */
+  readonly test?: (args: unknown) => unknown;
   /** An index past the last branch takes none. */
   readonly choose: (args: unknown) => Promise<{ index: number; value: unknown }>;
 }

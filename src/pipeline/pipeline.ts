@@ -1,6 +1,7 @@
 import type * as z from "zod";
 import { type Build, buildBody } from "./builder.js";
 import type { PipelineBuilder } from "./builder-types.js";
+import { callingModules } from "./call-stack.js";
 import { checkDeclaredNames, checkIdentifier, definitionError, isCount } from "./checks.js";
 import type { EndContext, Outcome } from "./context.js";
 import { DEFAULT_LANE, type Graph, modelsOf } from "./graph.js";
@@ -72,6 +73,7 @@ export function pipeline<
     retention: retentionOf(name, options.retention ?? {}),
     limits: Object.freeze({ ...options.limits }),
     onEnd: options.onEnd as Graph["onEnd"],
+    definedIn: callingModules(),
     body: buildBody(build as unknown as Build),
   });
   checkLimits(graph);

@@ -1,30 +1,46 @@
-/** Judges Redis by its INFO, since managed services forbid CONFIG. */
 import type { RedisConnection } from "../backends/redis/backend.js";
+import { describeFix, describeRisk, type Risk } from "../backends/redis/data-loss.js";
+import { HOW_TO_WAIVE } from "../backends/redis/durability.js";
 import type { ServerInfo } from "../backends/redis/server-info.js";
 import type { Finding } from "./finding.js";
 
 /** The first with flags in scripts, by which runs under way can finish on a full server. */
 const OLDEST_MAJOR = 7;
 
-type Verdict = [level: Finding["level"], message: string];
+type Outcome = [level: Finding["level"], message: string];
 
+/** What each check says of a server in which it finds no `Risk`. */
 const RULES = [
-  { check: "version", section: "server", judge: version },
-  { check: "eviction", section: "memory", judge: eviction },
-  { check: "persistence", section: "persistence", judge: persistence },
+  { check: "version", judge: version },
+  { check: "eviction", judge: eviction },
+  { check: "persistence", judge: persistence },
 ] as const;
 
-export async function checkRedis(connection: Pick<RedisConnection, "serverInfo">): Promise<Finding[]> {
-  const checks = RULES.map(async ({ check, section, judge }) =>
-    (await connection.serverInfo(section)).map((info): Finding => {
-      const [level, message] = judge(info);
-      return { level, check, subject: info.address, message };
+const CONSEQUENCES = {
+  refused: `Until then, workers and new runs are refused. ${HOW_TO_WAIVE}`,
+  passed: "It passed before, so work goes on.",
+  waived: "It was accepted with durable: false.",
+};
+
+/** A finding is an error exactly when workers and submitters with these options would refuse the Redis. */
+export async function checkRedis(
+  connection: Pick<RedisConnection, "address" | "assess">,
+): Promise<Finding[]> {
+  const { servers, risks, verdict } = await connection.assess();
+  const atRisk = (risk: Risk): Outcome => [
+    verdict === undefined ? "error" : "warning",
+    `It ${describeRisk(risk)}. ${describeFix(connection.address, [risk])} ${CONSEQUENCES[verdict ?? "refused"]}`,
+  ];
+  return RULES.flatMap(({ check, judge }) =>
+    servers.map((server): Finding => {
+      const risk = risks.find((one) => one.kind === check && one.server === server);
+      const [level, message] = risk ? atRisk(risk) : judge(server);
+      return { level, check, subject: server.address, message };
     }),
   );
-  return (await Promise.all(checks)).flat();
 }
 
-function version({ redis_version: redis, valkey_version: valkey }: ServerInfo): Verdict {
+function version({ redis_version: redis, valkey_version: valkey }: ServerInfo): Outcome {
   if (redis === undefined) return unreported("redis_version", `${OLDEST_MAJOR}.0 or later`);
   if (Number.parseInt(redis, 10) >= OLDEST_MAJOR)
     return ["ok", valkey ? `Valkey ${valkey}.` : `Redis ${redis}.`];
@@ -34,29 +50,29 @@ function version({ redis_version: redis, valkey_version: valkey }: ServerInfo): 
   ];
 }
 
-function eviction({ maxmemory_policy: policy }: ServerInfo): Verdict {
+function eviction({ maxmemory, maxmemory_policy: policy }: ServerInfo): Outcome {
   if (policy === undefined) return unreported("maxmemory_policy", "noeviction");
   if (policy === "noeviction") return ["ok", "It evicts nothing."];
+  if (maxmemory === undefined) return unreported("maxmemory", `0, since its policy is ${policy}`);
   return [
     "warning",
-    `It evicts keys when full (${policy}), which loses runs without a trace. Set maxmemory-policy to noeviction.`,
+    `It evicts nothing while it has no maxmemory. Before you give it one, change maxmemory-policy from ${policy} to noeviction.`,
   ];
 }
 
-/** INFO does not tell whether snapshots are on. */
-function persistence({ aof_enabled: enabled, aof_last_write_status: lastWrite }: ServerInfo): Verdict {
-  if (enabled === undefined) return unreported("aof_enabled", "on");
-  if (enabled === "0") {
-    return [
-      "warning",
-      "It does not persist each write: a crash loses every run since the last snapshot, if there is one. Set appendonly to yes.",
-    ];
-  }
-  if (lastWrite === "err")
+function persistence(server: ServerInfo): Outcome {
+  const { aof_enabled: enabled, aof_last_write_status: lastWrite, connected_slaves: replicas } = server;
+  if (enabled === "1" && lastWrite === "err")
     return ["warning", "Its last write to the append-only file failed. Check its disk."];
-  return ["ok", "It persists to an append-only file."];
+  if (enabled === "1") return ["ok", "It persists to an append-only file."];
+  if (Number(replicas) > 0) return ["ok", "It has a replica."];
+  if (server.role === "slave")
+    return ["warning", "It is a replica, and takes no writes. Give its master's address."];
+  return enabled === undefined
+    ? unreported("aof_enabled", "on")
+    : unreported("connected_slaves", "1 or more");
 }
 
-function unreported(field: string, wanted: string): Verdict {
+function unreported(field: string, wanted: string): Outcome {
   return ["warning", `Its INFO has no ${field}. Make sure with its provider that this is ${wanted}.`];
 }

@@ -33,6 +33,8 @@ export function configurable(command: Command, shared: readonly SharedFlag[]): C
       command.option(flags, `${description} (env: TENSORLANE_${name.toUpperCase()})`);
     }
   }
+  if (shared.includes("redis"))
+    command.option("--no-durable", "accept a Redis that can lose runs (env: TENSORLANE_DURABLE=false)");
   return command.option(
     "--config <file>",
     "the config file (default: tensorlane.config.ts, if there is one)",

@@ -18,7 +18,9 @@ const callback = z.custom((value) => typeof value === "function", "expected a fu
 const FIELDS = {
   backend: z.custom((value) => isPlainObject(value) && "connect" in value, "expected redis(url)"),
   blobs: text,
+  build: text,
   concurrency: z.int().positive(),
+  durable: z.boolean(),
   gallery: text,
   lanes: z.array(text),
   logger: z.custom((value) => typeof value === "object", "expected a logger, such as pino's"),
@@ -46,6 +48,9 @@ const schema = z
   .partial()
   .refine(({ backend, redis, prefix }) => !(backend && (redis ?? prefix)), {
     error: "give either backend, or redis and prefix",
+  })
+  .refine(({ backend, durable }) => !backend || durable === undefined, {
+    error: "with backend, durable belongs in its options: redis(url, { durable })",
   });
 
 /** Reads the named config file, or the one in the current folder. With neither, the config is empty. */

@@ -7,6 +7,8 @@ export interface Config extends Partial<Omit<WorkerOptions, "webhooks" | "metric
   readonly redis?: string;
   /** Goes with `redis`. */
   readonly prefix?: string;
+  /** Goes with `redis`. `false` accepts a Redis that can lose runs. */
+  readonly durable?: boolean;
   /** Goes with `redis`, or with no backend. */
   readonly maxDepth?: RuntimeOptions["maxDepth"];
   /** `s3://bucket/prefix`, for the large inputs and values of runs on Redis. */

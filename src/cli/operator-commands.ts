@@ -25,6 +25,7 @@ export function addOperatorCommands(program: Command): void {
     .description("consume the jobs of some pipelines from Redis")
     .argument("[pipelines...]", `${PIPELINE} (default: TENSORLANE_PIPELINES, or all in the config file)`)
     .option("--lane <lane>", "serve only this lane; may be repeated (env: TENSORLANE_LANES)", collect)
+    .option("--build <name>", "names this code (default: a digest of its source; env: TENSORLANE_BUILD)")
     .option(
       "--concurrency <n>",
       "jobs at once, for each pipeline, lane and process (default: 16)",

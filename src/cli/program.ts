@@ -38,6 +38,7 @@ export function createProgram(): Command {
     .addOption(profileFormatOption())
     .option("--no-fuse", "make a job of every top-level node")
     .option("--concurrency <n>", "inputs in progress at once (default: 16)", wholeNumber(1))
+    .option("--deadline <seconds>", "how long each run may take, waits included (default: 600)", aboveZero)
     .action(async (name, files, flags) => (await import("./commands/run.js")).run(name, files, flags));
 
   configurable(program.command("batch"), ["redis", "prefix", "triton", "models", "gallery"])

@@ -18,12 +18,15 @@ export interface SharedFlags {
   /** False with `--no-redis`. */
   readonly redis?: string | false;
   readonly prefix?: string;
+  /** False with `--no-durable`. */
+  readonly durable?: boolean;
   readonly blobs?: string;
   readonly triton?: string;
   /** One of the config file's named servers. */
   readonly server?: string;
   readonly models?: string;
   readonly gallery?: string;
+  readonly build?: string;
   readonly concurrency?: number;
   readonly maxDepth?: number;
   readonly allowWebhook?: readonly string[];
@@ -32,7 +35,7 @@ export interface SharedFlags {
 export async function readSettings(flags: SharedFlags): Promise<Config> {
   const config = await readConfig(flags.config);
   const given = (
-    name: "redis" | "prefix" | "blobs" | "triton" | "models" | "gallery",
+    name: "redis" | "prefix" | "blobs" | "triton" | "models" | "gallery" | "build",
   ): string | undefined => {
     const flag = flags[name];
     if (flag === "") throw invalidConfig(`--${name} is empty.`);
@@ -42,10 +45,12 @@ export async function readSettings(flags: SharedFlags): Promise<Config> {
     ...config,
     redis: given("redis") ?? config.redis,
     prefix: given("prefix") ?? config.prefix,
+    durable: flags.durable === false ? false : (durableInEnvironment() ?? config.durable),
     blobs: given("blobs") ?? config.blobs,
     triton: (flags.server === undefined ? withToken(given("triton")) : undefined) ?? config.triton,
     models: given("models") ?? config.models,
     gallery: given("gallery") ?? config.gallery ?? [DEFAULT_GALLERY].find(existsSync),
+    build: given("build") ?? config.build,
     concurrency: flags.concurrency ?? concurrencyInEnvironment() ?? config.concurrency,
     maxDepth:
       flags.maxDepth === undefined ? config.maxDepth : { live: flags.maxDepth, batch: flags.maxDepth },
@@ -59,6 +64,13 @@ function concurrencyInEnvironment(): number | undefined {
   if (!text) return undefined;
   if (/^[1-9]\d*$/.test(text)) return Number(text);
   throw invalidConfig("TENSORLANE_CONCURRENCY must be a whole number above 0.");
+}
+
+function durableInEnvironment(): boolean | undefined {
+  const text = process.env.TENSORLANE_DURABLE;
+  if (!text) return undefined;
+  if (text === "true" || text === "false") return text === "true";
+  throw invalidConfig("TENSORLANE_DURABLE must be true or false.");
 }
 
 /** Secrets have no flags, since other users of the machine can read a command line. */
@@ -76,6 +88,11 @@ function webhooksOf({ webhooks }: Config, flags: SharedFlags): Config["webhooks"
 /** Commas separate its entries. */
 export function listInEnvironment(name: string): string[] | undefined {
   return process.env[name]?.match(/[^,\s]+/g) ?? undefined;
+}
+
+/** Whether workers do the work, and not this process. */
+export function usesWorkers({ redis, backend }: Config): boolean {
+  return (redis ?? backend) !== undefined;
 }
 
 /** Gives `undefined` where the work is to be done in this process. */
@@ -97,9 +114,17 @@ export function s3FolderOf(url: string, setting: string): { bucket: string; pref
 async function queueBackendOf(settings: Config, flags: SharedFlags): Promise<Backend | undefined> {
   if (settings.redis !== undefined) {
     const { redis } = await import("../backends/redis/index.js");
-    return redis(settings.redis, { prefix: settings.prefix, maxDepth: settings.maxDepth });
+    const { prefix, maxDepth, durable } = settings;
+    return redis(settings.redis, { prefix, maxDepth, durable });
   }
   if (flags.prefix !== undefined) throw invalidConfig("--prefix needs --redis.");
+  if (flags.durable === false) {
+    throw invalidConfig(
+      settings.backend === undefined
+        ? "--no-durable needs --redis."
+        : "The config file makes the backend, so --no-durable belongs in its options: redis(url, { durable: false }).",
+    );
+  }
   if (settings.maxDepth !== undefined && settings.backend !== undefined)
     throw invalidConfig(
       "The config file makes the backend, so maxDepth belongs in its options: redis(url, { maxDepth }).",
@@ -108,7 +133,8 @@ async function queueBackendOf(settings: Config, flags: SharedFlags): Promise<Bac
 }
 
 export function workOptionsOf(settings: Config): WorkOptions {
-  const { redis, prefix, blobs, gallery, ...work } = settings;
+  const { backend, redis, prefix, durable, maxDepth, blobs, pipelines, lanes, build, gallery, ...work } =
+    settings;
   const { options, onDownload = showDownload, logger } = work;
   const { onError = logger ? undefined : reportError } = settings;
   // A missing part is refused by the process that would deliver, and by no other.

@@ -41,12 +41,17 @@ export interface WorkerOptions extends WorkOptions {
   readonly backend: Backend;
   /** By default it serves every lane of its pipelines. */
   readonly lanes?: readonly string[];
+  /** Names the worker's code. Default: TENSORLANE_BUILD, or else a digest of its source. */
+  readonly build?: string;
 }
 
 export interface RuntimeOptions extends WorkOptions {
   /** In-process, the pipelines that it can run. With a backend, those whose own plan it uses when given a name. */
   readonly pipelines?: readonly Pipeline[];
-  /** With a backend the runtime only submits and reads, and workers do the work. */
+  /**
+   * With a backend the runtime only submits and reads, and workers do the work. It then takes only `pipelines`,
+   * `triton` (for a batch's profile), `onError`, `logger` and `metrics`.
+   */
   readonly backend?: Backend;
   /** In-process, the waiting jobs of one pipeline at which new runs are refused. Default: 100,000 live and 1,000,000 batch. */
   readonly maxDepth?: Partial<DepthLimits>;
@@ -59,33 +64,70 @@ export interface CloseOptions {
 
 export const DEFAULT_DRAIN = 30_000;
 
-/** Runtimes and workers take each other's options, so that one object can serve both. */
-const NAMES = [
+/** A runtime with a backend asks `triton` for the statistics in a batch's profile. */
+const COMMON = [
   "pipelines",
   "backend",
   "triton",
+  "onError",
+  "logger",
+  "metrics",
+] satisfies (keyof RuntimeOptions)[];
+const FOR_WORK = [
   "models",
   "onDownload",
   "resources",
   "options",
   "concurrency",
-  "lanes",
-  "maxDepth",
   "outageWait",
   "maxLogBytes",
   "profiles",
   "webhooks",
-  "onError",
-  "logger",
-  "metrics",
-] satisfies (keyof (RuntimeOptions & WorkerOptions))[];
+] satisfies (keyof WorkOptions)[];
+const FOR_WORKERS = ["lanes", "build"] satisfies (keyof WorkerOptions)[];
 
-export function checkWorkOptionNames(owner: string, options: WorkOptions): void {
-  const { harness, ...given } = options;
+export function checkRuntimeOptions(options: RuntimeOptions): void {
+  const given = givenOptions(options);
+  if (options.backend === undefined) {
+    refuse(given, FOR_WORKERS, "on a runtime, which does all of its own work. Only createWorker takes it.");
+    return checkOptionNames("createRuntime", given, [...COMMON, ...FOR_WORK, "maxDepth"]);
+  }
+  refuse(
+    given,
+    [...FOR_WORK, ...FOR_WORKERS],
+    "on a runtime with a backend, whose workers do the work. Give it to createWorker.",
+  );
+  refuse(
+    given,
+    ["maxDepth"],
+    "on a runtime with a backend. Give it to the backend: redis(url, { maxDepth }).",
+  );
+  checkOptionNames("createRuntime", given, COMMON);
+}
+
+export function checkWorkerOptions(options: WorkerOptions): void {
+  const given = givenOptions(options);
+  refuse(
+    given,
+    ["maxDepth"],
+    "on a worker. Give it to the backend of each process that submits: redis(url, { maxDepth }).",
+  );
+  checkOptionNames("createWorker", given, [...COMMON, ...FOR_WORK, ...FOR_WORKERS]);
+}
+
+function givenOptions({ harness, ...options }: WorkOptions): object {
+  const given = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
   if ("redis" in given) {
     throw invalidConfig(
       'Only the config file takes redis. In code, give backend: redis(url), from "tensorlane/redis".',
     );
   }
-  checkOptionNames(owner, given, NAMES);
+  for (const name of ["durable", "prefix", "lockDuration"])
+    refuse(given, [name], `here. Give it to the backend: redis(url, { ${name} }).`);
+  return given;
+}
+
+function refuse(given: object, names: readonly string[], where: string): void {
+  const name = names.find((one) => one in given);
+  if (name !== undefined) throw invalidConfig(`The option "${name}" has no effect ${where}`);
 }

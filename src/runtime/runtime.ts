@@ -4,12 +4,15 @@ import type { SubmitOptions } from "../engine/submit-options.js";
 import type { InputOf, OutputOf, Pipeline } from "../pipeline/handle.js";
 import { settlesWithin } from "../util/async.js";
 import { Client, clients } from "./client.js";
-import { type CloseOptions, checkWorkOptionNames, DEFAULT_DRAIN, type RuntimeOptions } from "./options.js";
+import { type CloseOptions, checkRuntimeOptions, DEFAULT_DRAIN, type RuntimeOptions } from "./options.js";
 import type { RunHandle } from "./run-handle.js";
 import { listRuns, type RunFilter, type RunInfo } from "./run-info.js";
 
 export interface Runtime {
-  /** False in-process, where runs are lost if the process ends. */
+  /**
+   * False where a crash can lose runs: in-process, and on a Redis that evicts or has neither an append-only file nor a
+   * replica. Until `ready` or a submit has reached Redis, it is false only with `durable: false`.
+   */
   readonly durable: boolean;
   /** Submits a run and waits for its result. */
   run<P extends Pipeline>(
@@ -33,7 +36,7 @@ export interface Runtime {
   get<P extends Pipeline>(id: string): Promise<RunHandle<OutputOf<P>>>;
   /** The runs that are kept, newest first. It reads only as far as the loop goes. */
   list(filter?: RunFilter): AsyncIterable<RunInfo>;
-  /** Optional. Does now what the first run would: loads models and resources, or reaches the backend. */
+  /** Optional. Does now what the first run would: loads models and resources, or reaches and checks the backend. */
   ready(): Promise<void>;
   /** Lets the process exit. It interrupts batches. In-process it then waits for unfinished runs, then cancels them. Safe to repeat. */
   close(options?: CloseOptions): Promise<void>;
@@ -41,13 +44,15 @@ export interface Runtime {
 
 /** With no `backend`, runs pipelines in this process. With one, only submits runs and reads them. */
 export function createRuntime(options: RuntimeOptions = {}): Runtime {
-  checkWorkOptionNames("createRuntime", options);
+  checkRuntimeOptions(options);
   const client = new Client(options);
   const { connection, local } = client;
   const closing = new AbortController();
   const batches = new Set<Promise<unknown>>();
   const runtime: Runtime = {
-    durable: local === undefined,
+    get durable() {
+      return connection.isDurable?.() ?? false;
+    },
     submit: (pipeline, input, submitOptions = {}) => client.submit(pipeline, input, submitOptions),
     async run<P extends Pipeline>(pipeline: P | string, input: unknown, submitOptions: SubmitOptions = {}) {
       const { spec, ending } = await client.submitAndFollow(pipeline, input, submitOptions);

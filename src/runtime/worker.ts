@@ -5,12 +5,12 @@ import { runCheck } from "../engine/sweep.js";
 import { hasCode, TensorlaneError } from "../errors.js";
 import { quoteAll } from "../util/objects.js";
 import { Monitor } from "./monitor.js";
-import { type CloseOptions, checkWorkOptionNames, DEFAULT_DRAIN, type WorkerOptions } from "./options.js";
+import { type CloseOptions, checkWorkerOptions, DEFAULT_DRAIN, type WorkerOptions } from "./options.js";
 import { WorkPool } from "./work-pool.js";
 
 export interface Worker {
   /**
-   * Resolves once it consumes. It rejects, and the worker closes, if the backend cannot be reached or a model or
+   * Resolves once it consumes. It rejects, and the worker closes, if the backend cannot be reached or is refused, or a model or
    * resource is wrong. Left unhandled, that ends the process, as it should under a supervisor.
    */
   ready(): Promise<void>;
@@ -20,7 +20,7 @@ export interface Worker {
 
 /** Starts consuming the jobs of some pipelines. */
 export function createWorker(options: WorkerOptions): Worker {
-  checkWorkOptionNames("createWorker", options);
+  checkWorkerOptions(options);
   if (typeof options.backend?.connect !== "function") {
     throw new TensorlaneError(
       "invalid_config",
@@ -37,6 +37,7 @@ export function createWorker(options: WorkerOptions): Worker {
   const startup = new Lifetime();
   const duties: Consumer[] = [];
   const start = async (): Promise<void> => {
+    await connection.ping();
     await pool.watchStops();
     try {
       await startup.run(() => pool.prepare(options.lanes));

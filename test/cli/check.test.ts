@@ -1,4 +1,5 @@
 import { expect, it, onTestFinished } from "vitest";
+import { parseAddress } from "../../src/backends/redis/address.js";
 import { checkRedis } from "../../src/check/redis.js";
 import { onnx } from "../server/onnx-files.js";
 import { jsonLines, startWorker, tensorlane } from "../support/cli.js";
@@ -71,16 +72,20 @@ describeWith([redisServer], "check against Redis", () => {
     return ["--redis", server.url];
   }
 
-  it("warns of one that evicts and does not persist, with CONFIG forbidden", async () => {
-    const call = ["check", "words.ts", ...(await redisWith("--maxmemory-policy", "volatile-lru"))];
+  it("fails one that evicts and does not persist, with CONFIG forbidden, and warns if that is accepted", async () => {
+    const settings = ["--appendonly", "no", "--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"];
+    const call = ["check", "words.ts", ...(await redisWith(...settings))];
     const [lenient, strict] = await Promise.all([
-      tensorlane([...call, "--json"], project()),
-      tensorlane([...call, "--strict"], project()),
+      tensorlane([...call, "--no-durable", "--json"], project()),
+      tensorlane([...call, "--no-durable", "--strict"], project()),
     ]);
+    // A check stores no verdict.
+    const refused = await tensorlane([...call, "--json"], project());
+    expect(levelsOf(refused, "check")).toMatchObject({ eviction: "error", persistence: "error" });
     const levels = { version: "ok", eviction: "warning", persistence: "warning", stranded: "ok" };
     expect(levelsOf(lenient, "check")).toEqual(levels);
     expect(strict.stdout).toMatch(/volatile-lru.*noeviction[^]*appendonly/);
-    expect([lenient.status, strict.status]).toEqual([0, 1]);
+    expect([lenient.status, strict.status, refused.status]).toEqual([0, 1, 1]);
   });
 
   it("passes a sound deployment, whose runs then show the model's version", async () => {
@@ -106,12 +111,18 @@ describeWith([redisServer], "check against Redis", () => {
 it("judges each master of a cluster, and does not pass one that keeps its settings to itself", async () => {
   const sound = { redis_version: "10.0.0", maxmemory_policy: "noeviction", aof_enabled: "1" };
   const findings = await checkRedis({
-    serverInfo: async () => [
-      { ...sound, address: "sound" },
-      { ...sound, address: "old", redis_version: "6.2.14" },
-      { ...sound, address: "full", aof_last_write_status: "err" },
-      { address: "silent" },
-    ],
+    address: parseAddress("redis+cluster://sound"),
+    assess: async () => ({
+      risks: [],
+      stored: undefined,
+      verdict: "passed",
+      servers: [
+        { ...sound, address: "sound" },
+        { ...sound, address: "old", redis_version: "6.2.14" },
+        { ...sound, address: "full", aof_last_write_status: "err" },
+        { address: "silent" },
+      ],
+    }),
   });
   expect(
     findings.filter(({ level }) => level !== "ok").map(({ check, subject }) => `${check} ${subject}`),

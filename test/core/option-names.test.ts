@@ -5,6 +5,7 @@ import { s3Uploads, withS3 } from "../../src/backends/s3/index.js";
 import { createClient } from "../../src/client/index.js";
 import { createGateway } from "../../src/gateway/index.js";
 import { createRuntime, createWorker, pipeline } from "../../src/index.js";
+import { createMetrics } from "../../src/observe/index.js";
 import { serveModels } from "../../src/server/index.js";
 import { openGallery } from "../../src/vision/index.js";
 
@@ -40,6 +41,51 @@ it.each<[string, (misspelt: never) => unknown]>([
   });
 });
 
-it("lets a runtime take a worker's options", async () => {
-  expect(await opened({ lanes: ["default"] }).run(echo, { n: 1 })).toEqual({ n: 1 });
+const FOR_WORK = {
+  models: "models",
+  onDownload() {},
+  resources: {},
+  options: {},
+  concurrency: 4,
+  outageWait: 0,
+  maxLogBytes: 1,
+  profiles: false,
+  webhooks: { secret: [], allow: [] },
+};
+const FOR_WORKERS = { lanes: ["default"], build: "v1" };
+const noEffect = (name: string, belongs: string) =>
+  expect.objectContaining({
+    code: "invalid_config",
+    message: expect.stringMatching(`"${name}" has no effect .*${belongs}`),
+  });
+
+it.each(Object.entries({ ...FOR_WORK, ...FOR_WORKERS }))(
+  "refuses %s on a runtime with a backend, unless it is undefined",
+  (name, value) => {
+    expect(() => opened({ backend, [name]: value })).toThrow(noEffect(name, "createWorker"));
+    expect(() => opened({ backend, [name]: undefined })).not.toThrow();
+  },
+);
+
+it.each(Object.entries(FOR_WORKERS))("refuses %s on a runtime with no backend", (name, value) => {
+  expect(() => opened({ [name]: value })).toThrow(noEffect(name, "createWorker"));
+});
+
+it.each(Object.entries({ maxDepth: { live: 1 }, durable: false, prefix: "a", lockDuration: 1 }))(
+  "says that %s belongs to the backend",
+  (name, value) => {
+    const options = { pipelines: [echo], backend, [name]: value };
+    const refusal = noEffect(name, `redis\\(url, \\{ ${name} \\}\\)`);
+    expect(() => opened(options)).toThrow(refusal);
+    expect(() => createWorker(options)).toThrow(refusal);
+  },
+);
+
+it("takes the options that have an effect", async () => {
+  const logger = { debug() {}, info() {}, warn() {}, error() {} };
+  expect(() =>
+    opened({ backend, triton: url, logger, onError() {}, metrics: createMetrics() }),
+  ).not.toThrow();
+  const local = opened({ ...FOR_WORK, webhooks: undefined, maxDepth: { live: 1 } });
+  expect(await local.run(echo, { n: 1 })).toEqual({ n: 1 });
 });

@@ -65,7 +65,7 @@ describeWith([redisServer], "a Redis Cluster", () => {
   });
 
   it("reports on each master, given only one", async () => {
-    const infos = await serverInfo(`redis+cluster://127.0.0.1:${cluster.masters[1].port}`, "server");
+    const infos = await serverInfo(`redis+cluster://127.0.0.1:${cluster.masters[1].port}`);
     expect(Object.fromEntries(infos.map((info) => [info.address, Number(info.tcp_port)]))).toEqual(
       Object.fromEntries(cluster.masters.map(({ port }) => [`127.0.0.1:${port}`, port])),
     );

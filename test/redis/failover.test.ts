@@ -11,9 +11,7 @@ describeWith([redisServer], "failovers", () => {
   it("loses no replicated run when a sentinel replaces a dead master", async () => {
     const { url, master, replica } = await own(startSentinel());
     await failOverUnderLoad(url, master, "SIGKILL");
-    expect(await serverInfo(url, "replication")).toMatchObject([
-      { address: `127.0.0.1:${replica.port}`, role: "master" },
-    ]);
+    expect(await serverInfo(url)).toMatchObject([{ address: `127.0.0.1:${replica.port}`, role: "master" }]);
     expect(await submitAndExit(url)).toBe("7");
   });
 

@@ -56,9 +56,12 @@ export async function failOverUnderLoad(url: string, master: RedisServer, signal
   await expectAllSucceed(runs);
 }
 
-export function serverInfo(url: string, section: string) {
+export function serverInfo(url: string) {
   const connection = redis(url).connect(quiet.onError) as RedisConnection;
-  return connection.serverInfo(section).finally(() => connection.close());
+  return connection
+    .assess()
+    .then(({ servers }) => servers)
+    .finally(() => connection.close());
 }
 
 /** Servers that stop with the test. */

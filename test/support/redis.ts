@@ -35,14 +35,22 @@ interface Launch {
   readonly sentinel?: readonly string[];
 }
 
-/** Starts a Redis of the test's own, on loopback. It persists nothing unless `args` say so. */
+/** The cheapest settings that Tensorlane accepts. */
+const UNSYNCED_FILE = ["--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-percentage", "0"];
+
+/**
+ * Starts a Redis of the test's own, on loopback. Unless `args` set `--appendonly`, it has an append-only file only so
+ * that it is accepted, and `revive` starts it empty.
+ */
 export async function startRedis(
   args: readonly string[] = [],
   { program = defaultProgram, sentinel }: Launch = {},
 ): Promise<RedisServer> {
   const port = await freePort();
   const dir = mkdtempSync(join(tmpdir(), "tensorlane-redis-"));
-  const settings = ["--bind", "127.0.0.1", "--port", String(port), "--dir", dir, "--save", "", ...args];
+  const settings = ["--bind", "127.0.0.1", "--port", String(port), "--dir", dir, "--save", ""];
+  const forgets = sentinel === undefined && !args.includes("--appendonly");
+  settings.push(...(forgets ? UNSYNCED_FILE : []), ...args);
   if (sentinel !== undefined) {
     const config = join(dir, "sentinel.conf");
     writeFileSync(config, sentinel.join("\n"));
@@ -74,6 +82,7 @@ export async function startRedis(
     signal: (name) => void running.child.kill(name),
     kill,
     async revive() {
+      if (forgets) rmSync(join(dir, "appendonlydir"), { recursive: true, force: true });
       running = await launch();
     },
     async stop() {

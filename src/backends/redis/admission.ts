@@ -4,6 +4,7 @@ import type { Priority } from "../../pipeline/options.js";
 import { type DepthLimits, tooDeep } from "../depth.js";
 import { queueName } from "../naming.js";
 import type { Bull } from "./bull.js";
+import type { Durability } from "./durability.js";
 import type { Link } from "./link.js";
 import { infoOfMasters } from "./server-info.js";
 
@@ -14,21 +15,23 @@ const BYTES_PER_RUN = 2048;
 const MIN_TOO_LARGE = 2 ** 20;
 const READING_LIFE = 200;
 
-/** Refuses new runs while their queues are too deep, or Redis is too full. */
+/** Refuses new runs while their queues are too deep, or Redis is too full or could lose them. */
 export class RedisAdmission implements Admission {
   readonly #bull: Bull;
+  readonly #durability: Durability;
   readonly #maxDepth: DepthLimits;
   readonly #depths = new Map<string, Gauge>();
   readonly #memory: Gauge;
   readonly #address: string;
 
-  constructor(link: Link, bull: Bull, maxDepth: DepthLimits) {
+  constructor(link: Link, bull: Bull, durability: Durability, maxDepth: DepthLimits) {
+    this.#durability = durability;
     this.#bull = bull;
     this.#maxDepth = maxDepth;
     this.#address = link.address;
     this.#memory = new Gauge(async () => {
       const readings = (await infoOfMasters(link, "memory")).map((info) => ({
-        level: Number(info.used_memory),
+        level: Number(info.used_memory) || 0,
         capacity: Number(info.maxmemory) || Number(info.total_system_memory) || Number.POSITIVE_INFINITY,
       }));
       return readings.reduce((a, b) => (b.level / b.capacity > a.level / a.capacity ? b : a));
@@ -36,6 +39,7 @@ export class RedisAdmission implements Admission {
   }
 
   async admit(queues: readonly QueueId[], priority: Priority, bytes: number): Promise<void> {
+    await this.#durability.require();
     const share = MAX_MEMORY_SHARE[priority];
     const [fits, shallow] = await Promise.all([
       this.#memory.take(bytes + BYTES_PER_RUN, share),

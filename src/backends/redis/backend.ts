@@ -1,13 +1,14 @@
 import type { Backend, Connection } from "../../engine/ports/backend.js";
+import type { Address } from "./address.js";
 import { RedisAdmission } from "./admission.js";
 import { Bull } from "./bull.js";
+import { type Assessment, Durability } from "./durability.js";
 import { RedisHealthRegistry } from "./health-registry.js";
 import { RedisJobQueue } from "./job-queue.js";
 import { Link } from "./link.js";
 import { RedisPlanRegistry } from "./plan-registry.js";
 import { RedisRunStore } from "./run-store.js";
 import { RedisSenderRegistry } from "./sender-registry.js";
-import { infoOfMasters, type ServerInfo } from "./server-info.js";
 import { Servers } from "./servers.js";
 import { checkedSettings, type RedisOptions, type Settings } from "./settings.js";
 import { Subscriber } from "./subscriber.js";
@@ -15,8 +16,9 @@ import { startSweeper } from "./sweeper.js";
 
 /** What a backend named `redis` connects to. */
 export interface RedisConnection extends Connection {
-  /** A section of INFO from each master. */
-  serverInfo(section: string): Promise<ServerInfo[]>;
+  readonly address: Address;
+  /** What each master reports, and whether runs would be accepted. It writes nothing. */
+  assess(): Promise<Assessment>;
 }
 
 /**
@@ -28,28 +30,30 @@ export function redis(url: string, options: RedisOptions = {}): Backend {
   return { name: "redis", connect: (onError) => connect(settings, onError) };
 }
 
-function connect(
-  { address, keys, maxDepth, lockDuration }: Settings,
-  onError: (error: Error) => void,
-): RedisConnection {
+function connect(settings: Settings, onError: (error: Error) => void): RedisConnection {
+  const { address, keys, maxDepth, lockDuration } = settings;
   const servers = new Servers(address);
   const link = new Link(servers);
   const subscriber = new Subscriber(servers);
   const bull = new Bull({ servers, link, keys, lockDuration, onError });
+  const durability = new Durability(link, settings, onError);
   return {
     runs: new RedisRunStore(link, keys, subscriber),
     jobs: new RedisJobQueue(bull, onError),
-    admission: new RedisAdmission(link, bull, maxDepth),
+    admission: new RedisAdmission(link, bull, durability, maxDepth),
     lockDuration,
     plans: new RedisPlanRegistry(link, keys, onError),
     senders: new RedisSenderRegistry(link, keys, onError),
     health: new RedisHealthRegistry(link, keys, onError),
     sweep: (newCheck) => startSweeper({ bull, link, keys, onError }, newCheck),
-    serverInfo: (section) => infoOfMasters(link, section),
+    address,
+    assess: () => durability.assess(),
+    isDurable: () => durability.isDurable,
     async ping() {
-      await link.call((client) => client.ping());
+      await Promise.all([link.call((client) => client.ping()), durability.require()]);
     },
     async close() {
+      durability.close();
       await bull.close();
       subscriber.close();
       link.close();

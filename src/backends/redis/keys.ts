@@ -79,6 +79,11 @@ export class Keys {
     return [`${this.prefix}:{health}:reports`, `${this.prefix}:{health}:workers`];
   }
 
+  /** A hash that says whether this Redis was accepted for the deployment. */
+  get durability(): string {
+    return `${this.prefix}:durability`;
+  }
+
   /** BullMQ's prefix. */
   get queues(): string {
     return `${this.prefix}:queue`;

@@ -6,12 +6,19 @@ export interface ServerInfo {
   readonly [field: string]: string | undefined;
 }
 
-/** A section of INFO from each server that takes writes. */
-export async function infoOfMasters(link: Link, section: string): Promise<ServerInfo[]> {
+/** INFO, or a section of it, from each server that takes writes. One that forbids INFO reports no fields. */
+export async function infoOfMasters(link: Link, section?: string): Promise<ServerInfo[]> {
   const readings = Array.from(await link.masters(), async ([address, slot]) => {
-    const text = await link.callAt(slot, (client) => client.info(section));
+    const text = await link.callAt(slot, (client) =>
+      (section ? client.info(section) : client.info()).catch(emptyIfForbidden),
+    );
     const fields = Array.from(text.matchAll(/^(\w+):(.*)$/gm), ([, name, value]) => [name, value]);
     return { ...Object.fromEntries(fields), address };
   });
   return Promise.all(readings);
+}
+
+function emptyIfForbidden(error: Error): string {
+  if (error.message.startsWith("NOPERM")) return "";
+  throw error;
 }

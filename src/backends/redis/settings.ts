@@ -13,6 +13,11 @@ export interface RedisOptions {
   readonly maxDepth?: Partial<DepthLimits>;
   /** Milliseconds after which a silent worker loses its jobs. Default: 8,000. */
   readonly lockDuration?: number;
+  /**
+   * `false` accepts a Redis that evicts keys, or has neither an append-only file nor a replica, for every process of
+   * the deployment. `true` refuses such a Redis even if another process has accepted it.
+   */
+  readonly durable?: boolean;
   /** For a `rediss` address. Goes before the files that the address names. */
   readonly tls?: TlsOptions;
 }
@@ -22,11 +27,12 @@ export interface Settings {
   readonly keys: Keys;
   readonly maxDepth: DepthLimits;
   readonly lockDuration: number;
+  readonly durable: boolean | undefined;
 }
 
 export function checkedSettings(url: string, options: RedisOptions): Settings {
-  checkOptionNames("redis", options, ["prefix", "maxDepth", "lockDuration", "tls"]);
-  const { prefix = "tensorlane", lockDuration = 8000 } = options;
+  checkOptionNames("redis", options, ["prefix", "maxDepth", "lockDuration", "durable", "tls"]);
+  const { prefix = "tensorlane", lockDuration = 8000, durable } = options;
   const maxDepth = checkedDepth(options.maxDepth);
   const address = parseAddress(url, options.tls);
   if (!/^[\w.:-]+$/.test(prefix)) {
@@ -38,5 +44,7 @@ export function checkedSettings(url: string, options: RedisOptions): Settings {
   if (!isCount(lockDuration)) {
     throw new TensorlaneError("invalid_config", "lockDuration must be a whole number above 0.");
   }
-  return { address, keys: new Keys(prefix), maxDepth, lockDuration };
+  if (durable !== undefined && typeof durable !== "boolean")
+    throw new TensorlaneError("invalid_config", "durable must be true or false.");
+  return { address, keys: new Keys(prefix), maxDepth, lockDuration, durable };
 }

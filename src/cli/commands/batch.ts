@@ -8,7 +8,7 @@ import { FAILED } from "../exit-status.js";
 import { findPipeline } from "../find-pipeline.js";
 import { openRuntime } from "../run/destination.js";
 import { type InputFlags, readSharedInput } from "../run/inputs.js";
-import { readSettings, type SharedFlags } from "../settings.js";
+import { readSettings, type SharedFlags, usesWorkers } from "../settings.js";
 import { interruption } from "../signals.js";
 
 interface BatchFlags extends SharedFlags, InputFlags {
@@ -42,8 +42,8 @@ export async function batch(name: string, sources: readonly string[], flags: Bat
   const { out, retryFailed, rate, fuse, profile } = flags;
   // In-process, a window that is narrower than the concurrency would leave slots idle.
   const window =
-    flags.window ?? (runtime.durable ? undefined : settings.concurrency && 4 * settings.concurrency);
-  setStatus(runtime.durable ? "… reaching Redis" : "… loading models");
+    flags.window ?? (usesWorkers(settings) ? undefined : settings.concurrency && 4 * settings.concurrency);
+  setStatus(usesWorkers(settings) ? "… reaching Redis" : "… loading models");
   try {
     const summary = await runtime.batch(pipeline, source, {
       out,

@@ -6,16 +6,18 @@ import { unlessAborted } from "../../util/abort.js";
 import { note, paint, setStatus, stdoutClosed } from "../display/terminal.js";
 import { FAILED } from "../exit-status.js";
 import { findPipeline } from "../find-pipeline.js";
-import { openRuntime, watchForWorker } from "../run/destination.js";
+import { openRuntime, watchForWorker, whyNotDurable } from "../run/destination.js";
 import { type Ended, failure, follow } from "../run/follow.js";
 import { checkFields, type Input, type InputFlags, listInputs, readInput } from "../run/inputs.js";
 import { createProfiler, type ProfileFlags } from "../run/profiles.js";
 import { createReport, type ReportFlags, reportFailure } from "../run/report.js";
-import { readSettings, type SharedFlags } from "../settings.js";
+import { readSettings, type SharedFlags, usesWorkers } from "../settings.js";
 import { interruption } from "../signals.js";
 
 interface RunFlags extends SharedFlags, InputFlags, ReportFlags, ProfileFlags {
   readonly annotate?: string;
+  /** Seconds. */
+  readonly deadline?: number;
   readonly fuse: boolean;
 }
 
@@ -25,7 +27,13 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
   const manifest = manifestOf(graphOf(pipeline));
   const inputs = listInputs(manifest, files, flags);
   const profiler = await createProfiler(flags, inputs);
-  const runtime = await openRuntime([pipeline], profiler ? { ...settings, profiles: true } : settings, flags);
+  // Here --concurrency also limits the inputs under way, so it has an effect with workers too.
+  const runtime = await openRuntime([pipeline], profiler ? { ...settings, profiles: true } : settings, {
+    ...flags,
+    concurrency: undefined,
+  });
+  const remote = usesWorkers(settings);
+  const deadline = flags.deadline && flags.deadline * 1000;
   const annotator =
     flags.annotate === undefined
       ? undefined
@@ -41,10 +49,11 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
   async function getReady(input: Input): Promise<void> {
     try {
       await checkFields(manifest, input);
-      if (!runtime.durable) note("Running in this process, which is not durable.", paint.dim);
-      setStatus(runtime.durable ? "… reaching Redis" : "… loading models");
+      if (!remote) note(whyNotDurable(settings), paint.dim);
+      setStatus(remote ? "… reaching Redis" : "… loading models");
       await unlessAborted(stop, () => runtime.ready());
-      if (runtime.durable) workerSeen = watchForWorker(pipeline, name);
+      if (remote && !runtime.durable) note(whyNotDurable(settings), paint.dim);
+      if (remote) workerSeen = watchForWorker(pipeline, name);
     } catch (error) {
       readyError = error;
       throw error;
@@ -56,7 +65,7 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
     const { value, first } = await readInput(input);
     await (ready ??= getReady(input));
     const progress = report.progress(input);
-    const submitted = await runtime.submit(pipeline, value, { fuse: flags.fuse });
+    const submitted = await runtime.submit(pipeline, value, { fuse: flags.fuse, deadline });
     const ended = await follow(submitted, stop, (event) => {
       workerSeen?.();
       progress(event);

@@ -13,8 +13,8 @@ import type { Config } from "../config.js";
 import { print } from "../display/terminal.js";
 import { findPipelines, hasCodeFor } from "../find-pipeline.js";
 import { type LogFlags, openLog } from "../log.js";
-import { openRuntime } from "../run/destination.js";
-import { listInEnvironment, readSettings, s3FolderOf } from "../settings.js";
+import { openRuntime, whyNotDurable } from "../run/destination.js";
+import { listInEnvironment, readSettings, s3FolderOf, usesWorkers } from "../settings.js";
 import { fired, interruption } from "../signals.js";
 
 const LOOPBACK = /^(localhost|127(\.\d+){3}|::1)$/i;
@@ -51,7 +51,7 @@ export async function serve(names: readonly string[], flags: ServeFlags): Promis
       ...(await guardsOf(settings, flags)),
     });
     // V8 lets garbage reach three times what is live, and open streams are nearly all that is.
-    if (runtime.durable) setFlagsFromString("--heap-growing-percent=50");
+    if (usesWorkers(settings)) setFlagsFromString("--heap-growing-percent=50");
     const stop = interruption();
     await Promise.race([prepare(runtime, log), fired(stop)]);
     if (stop.aborted) return;
@@ -63,7 +63,7 @@ export async function serve(names: readonly string[], flags: ServeFlags): Promis
             await listener.close(0);
             throw error;
           });
-    if (!runtime.durable) log.write("info", "note", "Running in this process, which is not durable.");
+    if (!runtime.durable) log.write("info", "note", whyNotDurable(settings));
     log.write(
       "info",
       "gateway.started",
@@ -78,7 +78,7 @@ export async function serve(names: readonly string[], flags: ServeFlags): Promis
     listener.stopAccepting();
     grpc?.stopAccepting();
     // No other gateway could take these runs' readers over.
-    if (!runtime.durable) await runtime.close();
+    if (!usesWorkers(settings)) await runtime.close();
     else gateway.close();
     await Promise.all([listener.close(GRACE), grpc?.close(GRACE)]);
     log.write("info", "gateway.stopped", "The gateway has stopped.");
@@ -104,9 +104,9 @@ async function pipelinesOf(
   names: readonly string[],
   settings: Config,
 ): Promise<{ pipelines: readonly Pipeline[]; shown?: string[] }> {
-  const durable = (settings.redis ?? settings.backend) !== undefined;
-  if (durable && names.length === 0) return { pipelines: [] };
-  const published = names.filter((name) => durable && !hasCodeFor(name, settings));
+  const remote = usesWorkers(settings);
+  if (remote && names.length === 0) return { pipelines: [] };
+  const published = names.filter((name) => remote && !hasCodeFor(name, settings));
   const own = names.filter((name) => !published.includes(name));
   const pipelines = names.length > 0 ? await findPipelines(own, settings) : (settings.pipelines ?? []);
   const shown = [...pipelines.map(({ name }) => name), ...published];

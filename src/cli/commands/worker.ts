@@ -82,6 +82,7 @@ async function consume(
     pipelines,
     backend,
     lanes,
+    build: settings.build,
     metrics,
   });
   await Promise.race([consumer.ready(), fired(stop)]);

@@ -7,9 +7,9 @@ import { createRuntime, type Runtime } from "../../runtime/runtime.js";
 import { after } from "../../util/async.js";
 import type { Config } from "../config.js";
 import { note, paint } from "../display/terminal.js";
-import { backendOf, type SharedFlags, workOptionsOf } from "../settings.js";
+import { backendOf, type SharedFlags, usesWorkers, workOptionsOf } from "../settings.js";
 
-const WORKER_FLAGS = ["gallery", "triton", "models"] as const;
+const WORKER_FLAGS = ["gallery", "triton", "models", "concurrency"] as const;
 const PATIENCE_MS = 2000;
 
 export async function openRuntime(
@@ -28,13 +28,18 @@ export async function openRuntime(
         `To do the work here, ${flags.redis ? "leave --redis out" : "add --no-redis"}.`,
     );
   }
-  return createRuntime({
-    ...workOptionsOf(settings),
-    pipelines,
-    backend,
-    metrics,
-    maxDepth: settings.maxDepth,
-  });
+  const work = workOptionsOf(settings);
+  if (backend === undefined)
+    return createRuntime({ ...work, pipelines, metrics, maxDepth: settings.maxDepth });
+  const { triton, onError, logger } = work;
+  return createRuntime({ pipelines, backend, metrics, triton, onError, logger });
+}
+
+/** For a runtime that is not durable. */
+export function whyNotDurable(settings: Config): string {
+  return usesWorkers(settings)
+    ? "This Redis is not durable: it can lose runs. `tensorlane check` says why."
+    : "Running in this process, which is not durable.";
 }
 
 /** Says so, once, if no run is taken soon. Call what it returns at the first sign of a worker. */

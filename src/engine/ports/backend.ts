@@ -107,6 +107,9 @@ export interface Connection {
   readonly lockDuration?: number;
   /** Takes part in checking unfinished runs, for what a crash left between two writes. Each sweep makes a check. */
   sweep(newCheck: () => RunCheck): Promise<Consumer>;
+  /** Whether runs would outlast a crash, as far as is known. Absent where they never do. */
+  isDurable?(): boolean;
+  /** Rejects if the backend cannot be reached, or is refused because it could lose runs. */
   ping(): Promise<void>;
   /** Safe to repeat. */
   close(): Promise<void>;

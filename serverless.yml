@@ -13,6 +13,7 @@ provider:
   environment:
     TENSORLANE_REDIS: ${env:TENSORLANE_REDIS}
     TENSORLANE_PREFIX: ${env:TENSORLANE_PREFIX, ''}
+    TENSORLANE_DURABLE: ${env:TENSORLANE_DURABLE, ''}
   s3:
     files:
       name: ${env:TENSORLANE_BUCKET}

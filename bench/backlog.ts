@@ -1,6 +1,6 @@
 /** Times the reading of a queue's depth and age, with a million jobs waiting. Run it with: npm run bench -- backlog */
 import { redis } from "../src/backends/redis/index.js";
-import { startRedis } from "../test/support/redis.js";
+import { startDurableRedis } from "./support/redis.js";
 
 const JOBS = 1_000_000;
 const READS = 50;
@@ -13,7 +13,7 @@ for n = 1, ${JOBS} do
   redis.call(lifo and 'RPUSH' or 'LPUSH', ARGV[1] .. 'wait', id)
 end`;
 
-const server = await startRedis();
+const server = await startDurableRedis();
 const connection = redis(server.url, { prefix: "bench" }).connect(console.error);
 try {
   await server.client.eval(FILL, 0, "bench:queue:{p.f.default}:", Date.now() - JOBS);

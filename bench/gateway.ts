@@ -13,7 +13,7 @@ import pLimit from "p-limit";
 import { createRuntime, createWorker, pipeline } from "tensorlane";
 import { redis } from "tensorlane/redis";
 import * as z from "zod";
-import { startRedis } from "../test/support/redis.js";
+import { startDurableRedis } from "./support/redis.js";
 import { median, quantile, rounded } from "./support/statistics.js";
 
 const STREAMS = 5000;
@@ -23,7 +23,7 @@ const STEPS = 100;
 const SOAK = 45_000;
 const KEY = "bench";
 
-const server = await startRedis();
+const server = await startDurableRedis();
 const backend = redis(server.url);
 const runtime = createRuntime({ backend });
 

@@ -4,7 +4,7 @@ import { createGateway } from "../src/gateway/index.js";
 import { createRuntime } from "../src/index.js";
 import { type Client, clients } from "../src/runtime/client.js";
 import { storeRuns } from "../test/support/many-runs.js";
-import { startRedis } from "../test/support/redis.js";
+import { startDurableRedis } from "./support/redis.js";
 import { median, rounded } from "./support/statistics.js";
 
 const STORED = 100_000;
@@ -12,7 +12,7 @@ const PAGE = 50;
 const REPEATS = 5;
 const QUERIES = ["", "status=failed", "label=tenant=3", "pipeline=rare", "label=n=5"];
 
-const server = await startRedis();
+const server = await startDurableRedis();
 
 /** Of this process and Redis together. It is steadier than the clock on a busy machine. */
 async function cpuMs(): Promise<number> {

@@ -2,10 +2,11 @@
  * What a run costs when its steps do nothing, beside BullMQ and Temporal. Caller and workers share this process.
  * An argument keeps only the rows whose names match it, as a regular expression.
  */
-import { startRedis } from "../test/support/redis.js";
+
 import { type Contender, IN_FLIGHT } from "./overhead/contender.js";
 import { tensorlane } from "./overhead/ours.js";
 import { bullmq, temporal } from "./overhead/peers.js";
+import { startDurableRedis } from "./support/redis.js";
 import { median, rounded } from "./support/statistics.js";
 
 const ROUNDS = 5;
@@ -42,7 +43,7 @@ async function drive(
 }
 
 const wanted = new RegExp(process.argv[3] ?? "");
-const server = await startRedis();
+const server = await startDurableRedis();
 const teams = [await tensorlane(server.url), await bullmq(server.url)];
 if (wanted.test("10 steps, Temporal")) teams.push(await temporal());
 const contenders = teams.flatMap((team) => team.contenders).filter(({ name }) => wanted.test(name));

@@ -6,7 +6,7 @@ import { setTimeout } from "node:timers/promises";
 import { createRuntime, createWorker, pipeline, type Runtime } from "tensorlane";
 import { redis } from "tensorlane/redis";
 import * as z from "zod";
-import { startRedis } from "../test/support/redis.js";
+import { startDurableRedis } from "./support/redis.js";
 import { median, quantile, rounded } from "./support/statistics.js";
 
 const SLOTS = 16;
@@ -49,7 +49,7 @@ async function measure(prefix: string, keepBusy: boolean): Promise<number[]> {
   return times;
 }
 
-const server = await startRedis();
+const server = await startDurableRedis();
 const submitter = createRuntime({ backend: redis(server.url, { prefix: "backlog" }) });
 // The worker gets through some of them while it is measured.
 for (let submitted = 0; submitted < BACKLOG + 5000; submitted += 250) {

@@ -5,10 +5,10 @@ import { createRuntime, createWorker, type Pipeline } from "tensorlane";
 import { faces } from "tensorlane/pipelines";
 import { redis } from "tensorlane/redis";
 import { dataPath } from "../test/support/data.js";
-import { startRedis } from "../test/support/redis.js";
 import { startTriton } from "../test/support/triton.js";
 import { chain } from "./overhead/ours.js";
 import { photos, redisCounters, runBatch } from "./support/faces-batch.js";
+import { startDurableRedis } from "./support/redis.js";
 import { median, quantile, rounded } from "./support/statistics.js";
 
 const ROUNDS = Number(process.argv[3] ?? 12);
@@ -22,7 +22,7 @@ const MODES = {
 type Figures = Record<"runs a second" | "Node CPU, ms" | "into Redis, bytes", number>;
 
 const [server, triton] = await Promise.all([
-  startRedis(),
+  startDurableRedis(),
   startTriton({ repositories: [dataPath("models/face-repository")] }),
 ]);
 

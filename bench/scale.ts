@@ -8,8 +8,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { redis } from "../src/backends/redis/index.js";
 import { type BatchItem, createRuntime } from "../src/index.js";
-import { startRedis } from "../test/support/redis.js";
 import { noop, type Usage, usage } from "./scale/shared.js";
+import { startDurableRedis } from "./support/redis.js";
 
 const WARM_UP = 5000;
 const sizes = (process.argv[3] ?? "20000,200000").split(",").map(Number);
@@ -22,7 +22,7 @@ function* items(count: number): Generator<BatchItem<{ n: number }>> {
 }
 
 async function measure(size: number): Promise<Record<string, number>> {
-  const server = await startRedis();
+  const server = await startDurableRedis();
   const dir = mkdtempSync(join(tmpdir(), "tensorlane-scale-"));
   const worker = fork(join(import.meta.dirname, "scale/worker.ts"), [server.url], {
     execArgv: ["--import", "jiti/register"],

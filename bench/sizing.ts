@@ -3,15 +3,15 @@ import { createRuntime, createWorker } from "tensorlane";
 import { faces } from "tensorlane/pipelines";
 import { redis } from "tensorlane/redis";
 import { dataPath } from "../test/support/data.js";
-import { startRedis } from "../test/support/redis.js";
 import { startTriton } from "../test/support/triton.js";
 import { photos, redisCounters, runBatch } from "./support/faces-batch.js";
+import { startDurableRedis } from "./support/redis.js";
 import { rounded } from "./support/statistics.js";
 
 const PHOTOS = 270;
 
 const [server, triton] = await Promise.all([
-  startRedis(),
+  startDurableRedis(),
   startTriton({ repositories: [dataPath("models/face-repository")] }),
 ]);
 const backend = redis(server.url);

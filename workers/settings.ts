@@ -13,6 +13,13 @@ export function listSetting(name: string): string[] | undefined {
   return entries.length > 0 ? entries : undefined;
 }
 
+function booleanSetting(name: string): boolean | undefined {
+  const text = setting(name);
+  if (text === undefined) return undefined;
+  if (text !== "true" && text !== "false") refuse(`TENSORLANE_${name} must be true or false.`);
+  return text === "true";
+}
+
 export function folderSetting(name: string): { bucket: string; prefix?: string } | undefined {
   const url = setting(name);
   if (url === undefined) return undefined;
@@ -23,7 +30,7 @@ export function folderSetting(name: string): { bucket: string; prefix?: string }
 
 export function backendOfEnvironment(): Backend {
   const url = setting("REDIS") ?? refuse("Set TENSORLANE_REDIS to the address of Redis.");
-  const queues = redis(url, { prefix: setting("PREFIX") });
+  const queues = redis(url, { prefix: setting("PREFIX"), durable: booleanSetting("DURABLE") });
   const blobs = folderSetting("BLOBS");
   return blobs === undefined ? queues : withS3(queues, blobs);
 }

@@ -1,7 +1,7 @@
 import { cpSync, rmSync } from "node:fs";
-import { startRedis } from "../../test/support/redis.js";
 import { startTriton } from "../../test/support/triton.js";
 import { redisCounters } from "../support/faces-batch.js";
+import { startDurableRedis } from "../support/redis.js";
 import { realModels } from "./models.js";
 import { cpuMs, family } from "./usage.js";
 
@@ -28,7 +28,7 @@ export async function startServers(folder: string): Promise<Servers> {
   };
   copy();
   const triton = await startTriton({ repositories: [folder], models: MODELS });
-  const redis = await startRedis();
+  const redis = await startDurableRedis();
 
   async function ask(method: string, path: string): Promise<Response> {
     const response = await fetch(`${triton.httpUrl}/v2/${path}`, { method });

@@ -39,9 +39,12 @@ export function openLog(flags: LogFlags, settings: Config = {}): CommandLog {
     env.TENSORLANE_REDIS,
     env.TENSORLANE_GALLERY,
     settings.redis,
+    settings.gallery,
+    ...Object.values(settings.options ?? {}),
   ];
   const secrets = [
     ...addresses.flatMap(passwordsIn),
+    ...[settings.webhooks?.secret ?? []].flat(),
     ...["API_KEY", "WEBHOOK_SECRET", "TRITON_TOKEN"].flatMap(
       (name) => listInEnvironment(`TENSORLANE_${name}`) ?? [],
     ),

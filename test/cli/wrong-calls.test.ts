@@ -39,6 +39,12 @@ describe("a wrong call exits with 2, and says why on stderr", () => {
     ["run faces a.txt --redis ADDRESS --gallery g", /--gallery belongs on `tensorlane worker`/],
     ["run faces a.txt --redis ADDRESS --triton ADDRESS", /--triton belongs on `tensorlane worker`/],
     ["run faces a.txt --config redis.config.ts --models m", /config file.*--models belongs on.*--no-redis/],
+    [
+      "batch words.ts . --out o --redis ADDRESS --concurrency 4",
+      /--concurrency belongs on `tensorlane worker`/,
+    ],
+    ["serve --redis ADDRESS --concurrency 4", /--concurrency belongs on `tensorlane worker`/],
+    ["run faces a.txt --no-durable", /--no-durable needs --redis/],
     ["run pair.mjs a.txt", /--file first=FILE --file second=FILE/],
     ["run absent.ts", /no pipeline file absent\.ts/],
     ["run syntax.ts", /Unexpected token[^]*syntax\.ts:2/],

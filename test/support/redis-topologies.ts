@@ -50,9 +50,9 @@ export async function startCluster(args: () => Promise<string[]> = async () => [
 }
 
 /** A master, its replica, and one sentinel with the password "watch", which knows them as "main". */
-export async function startSentinel() {
-  const master = await startRedis(NO_SYNC_DELAY);
-  const replica = await startRedis(["--replicaof", "127.0.0.1", String(master.port)]);
+export async function startSentinel(args: readonly string[] = []) {
+  const master = await startRedis([...NO_SYNC_DELAY, ...args]);
+  const replica = await startRedis(["--replicaof", "127.0.0.1", String(master.port), ...args]);
   await untilMatch(() => master.client.info("replication"), /state=online/);
   const sentinel = await startRedis([], {
     sentinel: [

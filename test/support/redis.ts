@@ -23,14 +23,16 @@ export interface RedisServer {
   signal(name: NodeJS.Signals): void;
   /** Kills the server, keeping its files. */
   kill(): Promise<void>;
-  /** Starts it again after `kill`, on the same port. */
-  revive(): Promise<void>;
+  /** Starts it again after `kill`, on the same port. `args` go after those that it had. */
+  revive(args?: readonly string[]): Promise<void>;
   /** Safe to repeat. */
   stop(): Promise<void>;
 }
 
 interface Launch {
   readonly program?: string;
+  /** Lines of a config file, which then has the only settings for persistence. */
+  readonly config?: readonly string[];
   /** Lines of a config file, which make the server a sentinel. */
   readonly sentinel?: readonly string[];
 }
@@ -44,20 +46,20 @@ const UNSYNCED_FILE = ["--appendonly", "yes", "--appendfsync", "no", "--auto-aof
  */
 export async function startRedis(
   args: readonly string[] = [],
-  { program = defaultProgram, sentinel }: Launch = {},
+  { program = defaultProgram, sentinel, config = sentinel }: Launch = {},
 ): Promise<RedisServer> {
   const port = await freePort();
   const dir = mkdtempSync(join(tmpdir(), "tensorlane-redis-"));
   const settings = ["--bind", "127.0.0.1", "--port", String(port), "--dir", dir, "--save", ""];
-  const forgets = sentinel === undefined && !args.includes("--appendonly");
+  const forgets = config === undefined && !args.includes("--appendonly");
   settings.push(...(forgets ? UNSYNCED_FILE : []), ...args);
-  if (sentinel !== undefined) {
-    const config = join(dir, "sentinel.conf");
-    writeFileSync(config, sentinel.join("\n"));
-    settings.unshift(config, "--sentinel");
+  if (config !== undefined) {
+    const path = join(dir, "redis.conf");
+    writeFileSync(path, config.join("\n"));
+    settings.unshift(path, ...(sentinel ? ["--sentinel"] : []));
   }
-  const launch = async () => {
-    const child = spawn(program, settings, { stdio: ["ignore", "pipe", "inherit"] });
+  const launch = async (more: readonly string[] = []) => {
+    const child = spawn(program, [...settings, ...more], { stdio: ["ignore", "pipe", "inherit"] });
     const kill = () => child.kill("SIGKILL");
     process.on("exit", kill);
     const exited = once(child, "exit").finally(() => process.off("exit", kill));
@@ -81,9 +83,9 @@ export async function startRedis(
     client,
     signal: (name) => void running.child.kill(name),
     kill,
-    async revive() {
+    async revive(more) {
       if (forgets) rmSync(join(dir, "appendonlydir"), { recursive: true, force: true });
-      running = await launch();
+      running = await launch(more);
     },
     async stop() {
       client.disconnect();

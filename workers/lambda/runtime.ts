@@ -1,4 +1,4 @@
-import { createRuntime, type Runtime } from "tensorlane";
+import { createRuntime, type Runtime, TensorlaneError } from "tensorlane";
 import { backendOfEnvironment } from "../settings.js";
 
 /** Milliseconds in which a connection that has been frozen must answer. */
@@ -26,7 +26,8 @@ function answers(runtime: Runtime): Promise<boolean> {
       .finally(() => clearTimeout(timer))
       .then(
         () => resolve(true),
-        () => resolve(false),
+        // A Redis that is refused has answered, and its runs can still be read.
+        (error: unknown) => resolve(error instanceof TensorlaneError && error.code === "invalid_config"),
       );
   });
 }

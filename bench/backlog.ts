@@ -5,12 +5,12 @@ import { startDurableRedis } from "./support/redis.js";
 const JOBS = 1_000_000;
 const READS = 50;
 
-/** BullMQ's own `add` would take minutes. The first half goes in on the left and the second on the right. */
+/** BullMQ's own `add` would take minutes. */
 const FILL = `
 for n = 1, ${JOBS} do
-  local id, lifo = string.format('%036d.0.g0', n), n > ${JOBS / 2}
-  redis.call('HSET', ARGV[1] .. id, 'timestamp', ARGV[2] + n, 'priority', 0, 'opts', cjson.encode({ lifo = lifo }))
-  redis.call(lifo and 'RPUSH' or 'LPUSH', ARGV[1] .. 'wait', id)
+  local id = string.format('%036d.1.g0', n)
+  redis.call('HSET', ARGV[1] .. id, 'timestamp', ARGV[2] + n, 'priority', 0)
+  redis.call('LPUSH', ARGV[1] .. 'wait', id)
 end`;
 
 const server = await startDurableRedis();

@@ -90,7 +90,7 @@ export class Dispatcher {
     for (let serial = 0; ; ) {
       if (lifetime.reason !== undefined) throw lifetime.reason;
       const idempotencyKey = JSON.stringify(["batch", scope, key, serial]);
-      const run = await prepareRun(this.manifest, input, { ...submitOptions, idempotencyKey });
+      const run = await prepareRun(connection, this.manifest, input, { ...submitOptions, idempotencyKey });
       const refuseSpent = async (found: RunSpec): Promise<void> => {
         if (await this.#isSpent(found, since))
           throw new TensorlaneError("conflict", `Run ${found.id} is left from an earlier try.`);

@@ -1,3 +1,4 @@
+import { Deployment } from "../engine/deployment.js";
 import type { Lifetime } from "../engine/lifetime.js";
 import type { Connection } from "../engine/ports/backend.js";
 import { StrandedCheck } from "../engine/stranded.js";
@@ -65,10 +66,10 @@ async function setParkedAside({ connection, dispatcher, window }: LookoutParts):
 async function followDeploy(parts: LookoutParts, stranded: ReadonlySet<string>): Promise<void> {
   const { connection, dispatcher, byName, onWarning } = parts;
   const { pipeline, fingerprint: own } = dispatcher.manifest;
-  const served = new Set((await connection.plans.servedQueues(pipeline)).map((queue) => queue.fingerprint));
+  const served = new Set((await Deployment.read(connection)).plans.map((plan) => plan.fingerprint));
   // Code that no worker has served yet is more likely ahead of the workers than behind them.
   if (!served.has(own) && (byName || dispatcher.hasSucceeded)) {
-    const latest = await connection.plans.find(pipeline);
+    const latest = await connection.workers.current(pipeline);
     if (latest !== undefined && served.has(latest.fingerprint)) {
       dispatcher.manifest = latest;
       onWarning(`Plan ${own} has no worker left, so the batch goes on with plan ${latest.fingerprint}.`);

@@ -2,6 +2,7 @@ import { TensorlaneError, toTensorlaneError } from "../errors.js";
 import { sizeOf } from "../util/bytes.js";
 import { runEndHook } from "./end-hook.js";
 import { EventWriter } from "./event-writer.js";
+import { MAX_LONE_CRASHES } from "./isolation.js";
 import { closingCommit, deadlineError, endOf, enqueue, laneOf, requeue } from "./lifecycle.js";
 import { Interruption, Lifetime } from "./lifetime.js";
 import type { LoadedPlan } from "./loaded-plan.js";
@@ -22,8 +23,6 @@ import type { StallWatch } from "./stall-watch.js";
 import { END_TASK, FIRST_TASK, parseStageTask, type TaskId } from "./task.js";
 import { JobTrace } from "./tracing/queue.js";
 
-/** Crashes that a task may cause while it runs by itself. */
-const MAX_LONE_CRASHES = 2;
 const FIRST_PARK = 1000;
 const LONGEST_PARK = 15_000;
 /** Of a spread map's items, only the first keep their profile, and one that fails the run. */
@@ -66,19 +65,19 @@ export class ClaimedTask {
   readonly #models = new Map<string, ModelVersion>();
 
   constructor(plan: LoadedPlan, claim: Claim, host: TaskHost, recorder: JobRecorder) {
+    const { runs, clock, observer } = host.connection;
     this.claim = claim;
     this.#recorder = recorder;
-    this.#tracing = new JobTrace(claim, host.connection.runs);
-    const { observer } = host.connection;
+    this.#tracing = new JobTrace(claim, runs, clock.now());
     recorder.observe = observer && ((observation) => observer(claim.spec, observation));
     this.#plan = plan;
     this.#host = host;
     this.#events = new EventWriter({
       logBytes: claim.logBytes,
       maxLogBytes: host.maxLogBytes,
+      now: clock.now,
       append: async (serial, log) => {
-        const append = (): Promise<number | undefined> =>
-          host.connection.runs.append(claim.lease, serial, log);
+        const append = (): Promise<number | undefined> => runs.append(claim.lease, serial, log);
         try {
           const logBytes = await host.patiently(append);
           if (logBytes === undefined) this.lapse();
@@ -116,7 +115,10 @@ export class ClaimedTask {
 
   async #processStage(): Promise<void> {
     const { spec, lease } = this.claim;
-    const { runs } = this.#host.connection;
+    const { connection, patiently } = this.#host;
+    const { runs, clock } = connection;
+    // Its submitter may have known another build, one with no onEnd.
+    const hasEndHook = spec.hasEndHook || this.#plan.manifest.hasEndHook;
     let ending: Ending | undefined;
     let closed: Closed;
     let record: () => Promise<TaskId[] | undefined>;
@@ -125,10 +127,10 @@ export class ClaimedTask {
       if ("values" in result) this.#recorder.bytesOut = sizeOf([...result.values.values()]);
       closed = await this.#close("done");
       const { trace } = closed;
-      if (Date.now() >= spec.deadline) throw deadlineError(spec);
+      if (clock.now() >= spec.deadline) throw deadlineError(spec);
       if ("output" in result) {
         ending = { status: "succeeded", output: result.output };
-        const end = endOf(spec, ending, trace);
+        const end = endOf(spec, hasEndHook, ending, clock.now(), trace);
         record = () => runs.end(spec.id, end, lease);
       } else {
         const commit = { values: this.#tracing.handOn(result.values), advance: result.advance, ...trace };
@@ -140,17 +142,18 @@ export class ClaimedTask {
       this.#tracing.stopped(error);
       ending = { status: error.code === "cancelled" ? "cancelled" : "failed", error };
       closed = await this.#close("failed");
-      const end = endOf(spec, ending, closed.trace);
+      const end = endOf(spec, hasEndHook, ending, clock.now(), closed.trace);
       record = () => runs.end(spec.id, end, lease);
     }
     // Not before: a job whose steps are done can still fail, by its output or its deadline.
     this.#recorder.observe?.({ type: "job.ended", job: closed.job, outcome: closed.outcome });
-    const ready = await this.#host.patiently(record);
-    if (ending !== undefined && ready !== undefined) this.#recorder.observe?.({ type: "run.ended", ending });
+    const ready = await patiently(record);
+    if (ending !== undefined && ready !== undefined)
+      this.#recorder.observe?.({ type: "run.ended", ending, durationMs: clock.now() - spec.createdAt });
+    const { build = this.#plan.build } = this.claim;
     // A refusal may mean that the write did land and only its reply was lost.
-    const { connection, patiently } = this.#host;
-    if (ready === undefined) await patiently(() => requeue(connection, spec));
-    else if (ready.length > 0) await patiently(() => enqueue(connection, spec, ready));
+    if (ready === undefined) await patiently(() => requeue(connection, spec.id));
+    else if (ready.length > 0) await patiently(() => enqueue(connection, { spec, build }, ready));
   }
 
   async #close(outcome: Closed["outcome"]): Promise<Closed> {
@@ -169,7 +172,8 @@ export class ClaimedTask {
     const isKept =
       keepsProfiles && (typeof part !== "number" || part < PROFILED_ITEMS || outcome === "failed");
     const profile = isKept ? encodeProfile(job) : undefined;
-    return { job, outcome, trace: { log, models: [...this.#models.values()], profile } };
+    const { build } = this.#plan;
+    return { job, outcome, trace: { log, models: [...this.#models.values()], profile, build } };
   }
 
   #checkCrashes(what: string): void {
@@ -177,7 +181,7 @@ export class ClaimedTask {
     if (loneCrashes < MAX_LONE_CRASHES) return;
     throw new TensorlaneError(
       "worker_crashed",
-      `${what} lost its worker ${crashes} times, ${loneCrashes} of them while it ran by itself, and is given up.`,
+      `${what} lost its worker ${crashes} times, ${loneCrashes} of them as the only suspect there, and is given up.`,
     );
   }
 
@@ -185,13 +189,13 @@ export class ClaimedTask {
     const { spec, lease, crashes, parked, logBytes } = this.claim;
     const { connection, inference, resources, outageWait, patiently, stalls } = this.#host;
     const { stage, part } = parseStageTask(lease.task);
-    const runner = this.#plan.runner(spec.stages, stage);
+    const runner = this.#plan.runner(spec, stage);
     const { name } = runner.layout;
     const events = this.#events;
     const recorder = this.#recorder;
     recorder.bytesIn = this.claim.input?.length ?? 0;
 
-    if (Date.now() >= spec.deadline) throw deadlineError(spec);
+    if (connection.clock.now() >= spec.deadline) throw deadlineError(spec);
     if (parked) events.withhold();
     // A retry may begin with several stages at once.
     if (logBytes === 0 && lease.task === FIRST_TASK) events.write({ type: "run.started" });
@@ -281,7 +285,7 @@ export class ClaimedTask {
     if (why === "shutdown") return 0;
     this.#recorder.observe?.({ type: "job.parked", lane: laneOf(spec, lease.task) });
     const pause = Math.min(FIRST_PARK * 2 ** (lease.epoch - crashes - 1), LONGEST_PARK);
-    const untilDeadline = spec.deadline - Date.now();
+    const untilDeadline = spec.deadline - this.#host.connection.clock.now();
     return untilDeadline > 0 ? Math.min(pause, untilDeadline) : pause;
   }
 }

@@ -58,5 +58,5 @@ export async function abandonDelivery(
   const outcome = progress.status === "pending" ? failed : progress;
   if (!(await closeDelivery(connection, claim.lease, record, outcome))) return;
   if (outcome.status === "failed") onError(undelivered(spec.id, url, outcome));
-  await connection.jobs.remove([jobFor(spec, ticket)]);
+  await connection.jobs.remove([jobFor(record, ticket)]);
 }

@@ -13,6 +13,7 @@ export interface EventSink {
   /** The log's size when the task began. */
   readonly logBytes: number;
   readonly maxLogBytes: number;
+  readonly now: () => number;
   /** Never rejects. Gives the log's new size, or `undefined` once nothing more can be written. */
   append(serial: number, log: readonly LogBatch[]): Promise<number | undefined>;
 }
@@ -41,7 +42,7 @@ export class EventWriter {
   write(body: EventBody): void {
     if (this.#closed) return;
     const event = body as EventBody & { time: number };
-    event.time = Date.now();
+    event.time = this.#sink.now();
     if (!("value" in event)) {
       this.#hold(event);
       return;
@@ -60,7 +61,7 @@ export class EventWriter {
 
   /** Of a run's tasks that call this, only the first logs it. */
   startedOnce(): void {
-    this.#queue({ ...encodeBatch([{ type: "run.started", time: Date.now() }]), once: "started" });
+    this.#queue({ ...encodeBatch([{ type: "run.started", time: this.#sink.now() }]), once: "started" });
   }
 
   /**

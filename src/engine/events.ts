@@ -28,6 +28,8 @@ export type StepEventDetail =
 
 export type EventBody<Output = unknown> =
   | { readonly type: "run.started" }
+  /** The run has moved to other workers, and starts again. Voids all earlier events of steps. */
+  | { readonly type: "run.restarted"; readonly reason: string }
   | { readonly type: "run.waiting"; readonly reason: string; readonly step?: string }
   | (StepEventDetail & OfStep)
   /** Voids the earlier events of this stage or, with `index`, of that item of a spread map. */

@@ -97,7 +97,9 @@ export function runNotFound(runId: string): TensorlaneError {
 /** A run that no worker takes still ends at its deadline: whoever waits for it sees to that. */
 async function waitForNews(follower: Follower, bell: Bell): Promise<void> {
   const { connection, spec, lifetime } = follower;
-  const untilDeadline = spec.deadline - Date.now();
+  const { clock } = connection;
+  if (clock.now() >= spec.deadline) await patiently(follower, async () => clock.sync());
+  const untilDeadline = spec.deadline - clock.now();
   if (untilDeadline <= 0) return patiently(follower, () => expireRun(connection, spec));
   const poll = Math.min(Math.max(bell.quietFor(), FIRST_POLL), LONGEST_POLL);
   await lifetime.run(() => bell.wait(Math.min(poll, untilDeadline))).catch(bell.ring);

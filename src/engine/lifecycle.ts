@@ -1,41 +1,58 @@
 /** The moves of a run that any process may make: queueing its tasks, ending it, and repairing it. */
 import { TensorlaneError } from "../errors.js";
 import { DEFAULT_LANE } from "../pipeline/graph.js";
+import { Deployment } from "./deployment.js";
 import { type Ending, encodeEnding } from "./log-batch.js";
 import { type Connection, type Job, WEBHOOK_QUEUE } from "./ports/backend.js";
-import type { Commit, End, Ticket, Trace } from "./ports/run-store.js";
-import type { RunSpec, RunStatus } from "./record.js";
-import { END_TASK, FIRST_TASK, parseStageTask, type TaskId, WEBHOOK_TASK } from "./task.js";
+import type { Commit, End, OpenTicket, Route, Ticket, Trace } from "./ports/run-store.js";
+import { pinnedBuild, type RunRecord, type RunSpec, type RunStatus } from "./record.js";
+import { END_TASK, FIRST_TASK, isStageTask, parseStageTask, type TaskId, WEBHOOK_TASK } from "./task.js";
 
-const SOONEST_CHECK = 10_000;
-const LATEST_CHECK = 10 * 60_000;
+/** A spread map's first items go ahead of new runs, so that small maps end in order. Later ones take turns with them. */
+const ITEMS_AHEAD = 16;
 
-export async function enqueue({ jobs }: Connection, spec: RunSpec, tasks: readonly TaskId[]): Promise<void> {
+/** What decides where a run's jobs go. */
+type Placed = Pick<RunRecord, "spec" | "build">;
+
+export interface RunState {
+  readonly record: RunRecord;
+  readonly tickets: readonly OpenTicket[];
+}
+
+export async function readState({ runs }: Connection, runId: string): Promise<RunState | undefined> {
+  // In this order, the record has the build that any of the tickets is pinned to.
+  const [tickets, record] = await Promise.all([runs.tickets(runId), runs.read(runId)]);
+  return record && { record, tickets };
+}
+
+/** Queues tasks that have just become ready. */
+export async function enqueue({ jobs }: Connection, run: Placed, tasks: readonly TaskId[]): Promise<void> {
   if (tasks.length === 0) return;
-  await jobs.add(tasks.map((task) => jobFor(spec, { runId: spec.id, task, generation: 0 })));
+  const { id: runId, generation = 0 } = run.spec;
+  await jobs.add(
+    tasks.map((task) => jobFor(run, { runId, task, generation: isStageTask(task) ? generation : 0 })),
+  );
 }
 
 export function endOf(
   spec: RunSpec,
+  hasEndHook: boolean,
   ending: Ending,
-  { log, models, profile }: Trace = { log: [], models: [] },
+  time: number,
+  { log, models, profile, build }: Trace = { log: [], models: [] },
 ): End {
+  const closing = hasEndHook ? [END_TASK] : [];
   return {
     pipeline: spec.pipeline,
     status: ending.status,
     error: ending.status === "succeeded" ? undefined : ending.error.toJSON(),
-    log: [...log, encodeEnding(ending)],
+    log: [...log, encodeEnding(ending, time)],
     models,
     profile,
-    closing: closingTasks(spec),
+    build,
+    closing: spec.webhook === undefined ? closing : [...closing, WEBHOOK_TASK],
     keepFor: keepFor(spec, ending.status),
   };
-}
-
-/** What is left to do once a run has ended. */
-function closingTasks({ hasEndHook, webhook }: RunSpec): TaskId[] {
-  const tasks = hasEndHook ? [END_TASK] : [];
-  return webhook === undefined ? tasks : [...tasks, WEBHOOK_TASK];
 }
 
 export function closingCommit(spec: RunSpec, status: RunStatus): Commit {
@@ -58,7 +75,7 @@ export async function deleteRun(connection: Connection, spec: RunSpec): Promise<
   await cancelRun(connection, { ...spec, webhook: undefined }, "The run was deleted.");
   const ticket = await webhookTicket(connection, spec);
   await runs.erase(spec.id);
-  if (ticket !== undefined) await jobs.remove([jobFor(spec, ticket)]);
+  if (ticket !== undefined) await jobs.remove([jobFor({ spec }, ticket)]);
 }
 
 /** Present from the run's end until its delivery is over. */
@@ -77,60 +94,99 @@ export function deadlineError({ deadline, createdAt }: RunSpec): TensorlaneError
 }
 
 /** Sees to it that every ready task of a run has a job. */
-export async function requeue(connection: Connection, spec: RunSpec): Promise<void> {
-  const { runs, jobs } = connection;
-  const ensured = (await runs.tickets(spec.id)).map(async (ticket) => {
-    const job = ticket.task === END_TASK ? await hookJob(connection, spec, ticket) : jobFor(spec, ticket);
-    const current = (await jobs.isDead(job)) ? await runs.reissue(ticket) : ticket;
-    return current === undefined ? [] : [{ ...job, ticket: current }];
+export async function requeue(connection: Connection, runId: string): Promise<void> {
+  const state = await readState(connection, runId);
+  if (state !== undefined) await ensureJobs(connection, state);
+}
+
+export async function ensureJobs(connection: Connection, { record, tickets }: RunState): Promise<void> {
+  const ensured = tickets.map(async (ticket) => {
+    const job = jobFor(record, ticket);
+    if (ticket.task === END_TASK) {
+      const deployment = await Deployment.read(connection);
+      const own = routeOf(record, ticket);
+      // A deploy may have taken away the workers that have the run's onEnd.
+      const route = deployment.runsEndHook(own)
+        ? undefined
+        : deployment.endHookRoute(record.spec.pipeline, own);
+      if (route !== undefined) return replaceJob(connection, record, ticket, route);
+    }
+    const state = await connection.jobs.stateOf(job);
+    if (state === "absent") await connection.jobs.add([job]);
+    if (state === "dead") await replaceJob(connection, record, ticket, ticket.route);
   });
-  await jobs.add((await Promise.all(ensured)).flat());
+  await Promise.all(ensured);
 }
 
-/** Once a deploy has taken a run's workers away, its onEnd goes to the current plan's. */
-async function hookJob({ plans, jobs }: Connection, spec: RunSpec, ticket: Ticket): Promise<Job> {
-  const own = jobFor(spec, ticket);
-  const served = await plans.servedQueues(spec.pipeline);
-  const ownLane = laneOf(spec, END_TASK);
-  if (served.some(({ fingerprint, lane }) => fingerprint === spec.fingerprint && lane === ownLane))
-    return own;
-  const current = await plans.find(spec.pipeline);
-  const queue = served.find(({ fingerprint }) => fingerprint === current?.fingerprint);
-  if (queue === undefined) return own;
-  await jobs.remove([own]);
-  return { ...own, queue };
+/** Gives a task a new job, since its last one reached a worker that cannot run it. */
+export async function reroute(connection: Connection, ticket: Ticket): Promise<void> {
+  const record = await connection.runs.read(ticket.runId);
+  if (record === undefined) return;
+  if (ticket.task !== END_TASK) return replaceJob(connection, record, ticket);
+  const route = (await Deployment.read(connection)).endHookRoute(
+    record.spec.pipeline,
+    routeOf(record, ticket),
+  );
+  // Otherwise the sweeper looks for a worker later.
+  if (route !== undefined) await replaceJob(connection, record, ticket, route);
 }
 
-/** When the sweeper should next look at an unfinished run. Older runs are looked at less often. */
-export function nextCheckAt({ createdAt, deadline }: RunSpec): number {
-  const now = Date.now();
-  const next = now + Math.min(Math.max((now - createdAt) / 2, SOONEST_CHECK), LATEST_CHECK);
-  return now < deadline ? Math.min(next, deadline) : next;
-}
-
-export function firstCheckAt({ createdAt, deadline }: RunSpec): number {
-  return Math.min(createdAt + SOONEST_CHECK, deadline);
+async function replaceJob(
+  { runs, jobs }: Connection,
+  run: Placed,
+  ticket: OpenTicket,
+  route?: Route,
+): Promise<void> {
+  const reissued = await runs.reissue(ticket, route);
+  if (reissued === undefined) return;
+  await jobs.add([jobFor(run, reissued)]);
+  // A dead job stays, for an operator to see.
+  if (route !== ticket.route) await jobs.remove([jobFor(run, ticket)]);
 }
 
 export function laneOf({ stages }: RunSpec, task: TaskId): string {
   return stages[task === END_TASK ? 0 : parseStageTask(task).stage]?.lane ?? DEFAULT_LANE;
 }
 
-async function endRun(connection: Connection, spec: RunSpec, ending: Ending): Promise<boolean> {
-  const tickets = await connection.runs.tickets(spec.id);
-  const ready = await connection.runs.end(spec.id, endOf(spec, ending));
-  if (ready !== undefined) connection.observer?.(spec, { type: "run.ended", ending });
+/** `given` may be from before the run moved, so only its id and webhook count. */
+async function endRun(connection: Connection, given: RunSpec, ending: Ending): Promise<boolean> {
+  const { runs, jobs, clock } = connection;
+  const [state, { plans }] = await Promise.all([
+    readState(connection, given.id),
+    Deployment.read(connection),
+    clock.sync(),
+  ]);
+  if (state === undefined) return false;
+  const { record, tickets } = state;
+  const spec = { ...record.spec, webhook: given.webhook };
+  const hasEndHook =
+    spec.hasEndHook || plans.some((plan) => plan.fingerprint === spec.fingerprint && plan.hasEndHook);
+  const time = clock.now();
+  const end = endOf(spec, hasEndHook, ending, time);
+  const ready = await runs.end(spec.id, end);
+  if (ready !== undefined)
+    connection.observer?.(spec, { type: "run.ended", ending, durationMs: time - spec.createdAt });
   // Even after a refusal, which may mean that the write did land and only its reply was lost.
-  if (closingTasks(spec).length > 0) await requeue(connection, spec);
+  if (end.closing.length > 0) await requeue(connection, spec.id);
   // On a queue that has lost its workers, these jobs would stay for ever.
-  const dropped = tickets.filter(({ task }) => task !== END_TASK && task !== WEBHOOK_TASK);
-  await connection.jobs.remove(dropped.map((ticket) => jobFor(spec, ticket)));
+  await jobs.remove(tickets.filter(({ task }) => isStageTask(task)).map((ticket) => jobFor(record, ticket)));
   return ready !== undefined;
 }
 
-export function jobFor(spec: RunSpec, ticket: Ticket): Job {
-  const { pipeline, fingerprint, priority } = spec;
-  if (ticket.task === WEBHOOK_TASK) return { queue: WEBHOOK_QUEUE, ticket, priority, continues: false };
-  const queue = { pipeline, fingerprint, lane: laneOf(spec, ticket.task) };
-  return { queue, ticket, priority, continues: ticket.task !== FIRST_TASK };
+export function routeOf(run: Placed, { task, route }: OpenTicket): Route {
+  return (
+    route ?? { fingerprint: run.spec.fingerprint, lane: laneOf(run.spec, task), build: pinnedBuild(run) }
+  );
+}
+
+export function jobFor(run: Placed, open: OpenTicket): Job {
+  const { pipeline, priority } = run.spec;
+  const { runId, task, generation } = open;
+  const ticket = { runId, task, generation };
+  if (task === WEBHOOK_TASK) return { queue: WEBHOOK_QUEUE, ticket, priority, continues: false };
+  const { fingerprint, lane, build } = routeOf(run, open);
+  const { part } = parseStageTask(task);
+  // A run that has moved has waited once already.
+  const continues = typeof part === "number" ? part < ITEMS_AHEAD : task !== FIRST_TASK || generation > 0;
+  return { queue: { pipeline, fingerprint, lane }, ticket, priority, continues, build };
 }

@@ -1,14 +1,18 @@
 import { DEFAULT_LANE, type Graph, type Node } from "../pipeline/graph.js";
 import { layOut } from "../plan/layout.js";
 import { type Manifest, manifestOf } from "../plan/manifest.js";
-import type { Stage } from "../plan/stages.js";
+import { lanesOf } from "./deployment.js";
 import type { QueueId } from "./ports/backend.js";
+import type { RunSpec } from "./record.js";
+import { layOutKept } from "./reuse.js";
 import { StageRunner } from "./stage-runner.js";
 
 /** A pipeline in a process that has its code. */
 export class LoadedPlan {
   readonly graph: Graph;
   readonly manifest: Manifest;
+  /** A worker sets it before it takes a job. In-process there is no other build to tell it from. */
+  build = "in-process";
   readonly #runners = new Map<string, StageRunner[]>();
 
   constructor(graph: Graph) {
@@ -17,7 +21,7 @@ export class LoadedPlan {
   }
 
   get lanes(): string[] {
-    return [...new Set(this.manifest.stages.unfused.map((stage) => stage.lane))];
+    return lanesOf(this.manifest);
   }
 
   /** Its queues among some lanes; by default, all. */
@@ -32,11 +36,12 @@ export class LoadedPlan {
   }
 
   /** A run is cut as its record says, even if this release would cut it otherwise. */
-  runner(stages: readonly Stage[], index: number): StageRunner {
-    const key = stages === this.manifest.stages.fused ? "fused" : JSON.stringify(stages);
+  runner({ stages, kept }: RunSpec, index: number): StageRunner {
+    const key = stages === this.manifest.stages.fused && !kept ? "fused" : JSON.stringify([stages, kept]);
     let runners = this.#runners.get(key);
     if (runners === undefined) {
-      runners = layOut(this.graph, stages).map((layout) => new StageRunner(this.graph, layout));
+      const layouts = kept ? layOutKept(this.graph, stages, kept) : layOut(this.graph, stages);
+      runners = layouts.map((layout) => new StageRunner(this.graph, layout));
       this.#runners.set(key, runners);
     }
     return runners[index] as StageRunner;

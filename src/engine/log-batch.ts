@@ -46,8 +46,7 @@ export function decodeEntry({ lastSeq, bytes }: LogEntry, runId: string): RunEve
 }
 
 /** The last event is a batch of its own, so that reading a result decodes nothing else. */
-export function encodeEnding(ending: Ending): LogBatch {
-  const time = Date.now();
+export function encodeEnding(ending: Ending, time: number): LogBatch {
   if (ending.status === "succeeded") {
     return encodeBatch([{ type: "run.succeeded", time, output: ending.output }], "The run's result");
   }

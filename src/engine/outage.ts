@@ -19,13 +19,13 @@ export async function throughOutage<T>(work: () => Promise<T>, policy: OutagePol
   const { lifetime, patience, also, exempt, onWait } = policy;
   let giveUpAt: number | undefined;
   for (let pause = FIRST_PAUSE; ; pause = Math.min(pause * 2, LONGEST_PAUSE)) {
-    const startedAt = Date.now();
+    const startedAt = performance.now();
     try {
       return await work();
     } catch (error) {
       const passing = hasCode(error, "unavailable") || (also !== undefined && hasCode(error, also));
       if (!passing || patience === 0 || !lifetime.active || exempt?.(error)) throw error;
-      const now = Date.now();
+      const now = performance.now();
       // A silent server takes seconds to fail, so do not start a try that would end too late.
       if (giveUpAt !== undefined && now + (now - startedAt) >= giveUpAt) throw error;
       onWait?.(error);

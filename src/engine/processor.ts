@@ -2,20 +2,19 @@ import { hasCode } from "../errors.js";
 import { after } from "../util/async.js";
 import { ClaimedTask, type TaskHost } from "./claimed-task.js";
 import { Isolation } from "./isolation.js";
-import { deadlineError, requeue } from "./lifecycle.js";
+import { deadlineError, enqueue, requeue, reroute } from "./lifecycle.js";
 import { Interruption, Lifetime } from "./lifetime.js";
 import type { LoadedPlan } from "./loaded-plan.js";
 import { throughOutage } from "./outage.js";
-import type { Ticket } from "./ports/run-store.js";
+import type { Claim, Ticket } from "./ports/run-store.js";
 import { JobRecorder } from "./profile/recorder.js";
+import { pinnedBuild } from "./record.js";
 import { StallWatch } from "./stall-watch.js";
 import { END_TASK } from "./task.js";
 
 /** A running task checks its lease this often, in case word of a cancellation was lost. */
 const LEASE_CHECK_INTERVAL = 3000;
 const REDELIVERY_DELAY = 1000;
-/** After this many crashes, a task runs by itself. */
-const SUSPECT_AFTER = 2;
 const LONGEST_PROTECTION = 10 * 60_000;
 
 /** Turns delivered jobs into claimed tasks, and stops those whose run no longer wants them. */
@@ -24,7 +23,7 @@ export class Processor {
   /** Not a `Map`, whose outgrown tables would keep ended tasks until a full garbage collection. */
   readonly #active: { readonly task: ClaimedTask; readonly claimedAt: number }[] = [];
   readonly #lifetime = new Lifetime();
-  readonly #isolation = new Isolation();
+  readonly #isolation: Isolation;
   readonly #id = crypto.randomUUID();
   #deliveries = 0;
 
@@ -39,44 +38,58 @@ export class Processor {
           ? undefined
           : new StallWatch(lockDuration, (warning) => this.#stalled(warning)),
     };
+    this.#isolation = new Isolation({
+      lifetime: this.#lifetime,
+      lockDuration: lockDuration ?? 0,
+      inHand: () => this.#active.map(({ claimedAt }) => claimedAt),
+      suspect: (lease, suspected) =>
+        this.#host.patiently(() => host.connection.runs.suspect(lease, suspected)),
+    });
   }
 
+  /** Whether the worker should leave jobs in their queues for now. */
+  readonly isPaused = (): boolean => this.#isolation.isExclusive;
+
   /** Never rejects. Gives the milliseconds after which the job should be delivered again, if it should. */
-  async process(plan: LoadedPlan, ticket: Ticket): Promise<number | undefined> {
-    const { connection, patiently, onError } = this.#host;
+  async process(plan: LoadedPlan, ticket: Ticket, redelivered: boolean): Promise<number | undefined> {
+    const { connection, patiently, onError, keepsProfiles, loopClock } = this.#host;
     const delivery = `${this.#id} ${++this.#deliveries}`;
-    let leave = await this.#isolation.join();
-    const recorder = new JobRecorder(this.#host.keepsProfiles, this.#host.loopClock);
+    const recorder = new JobRecorder(keepsProfiles, loopClock, connection.clock.now());
     try {
       const claim = await recorder.waitForBackend(() =>
         patiently(() => connection.runs.claim(ticket, delivery)),
       );
       if (claim === "busy") return REDELIVERY_DELAY;
       if (claim === undefined) {
-        // The task was recorded, perhaps by a worker that died before it queued what follows.
-        const record = await patiently(() => connection.runs.read(ticket.runId));
-        if (record !== undefined) await patiently(() => requeue(connection, record.spec));
+        // The task is recorded. If this job did that, its worker may have died before it queued what follows.
+        if (redelivered) await patiently(() => requeue(connection, ticket.runId));
         return undefined;
       }
-      if (ticket.task !== END_TASK && claim.spec.fingerprint !== plan.manifest.fingerprint) {
-        // The job is left over from an erased run, whose id a run of another plan now has.
+      if (!canRun(plan, claim)) {
         await patiently(() => connection.runs.release(claim.lease));
-        await patiently(() => requeue(connection, claim.spec));
+        await patiently(() => reroute(connection, ticket));
         return undefined;
       }
-      if (claim.crashes >= SUSPECT_AFTER) {
-        const alone = this.#isolation.alone();
-        leave();
-        leave = await alone;
-        if (!(await patiently(() => connection.runs.isolate(claim.lease)))) return undefined;
-      }
-      return await this.#supervise(new ClaimedTask(plan, claim, this.#host, recorder));
+      if (claim.opened.length === 0) return await this.#run(plan, claim, recorder);
+      const queueing = patiently(() => enqueue(connection, claim, claim.opened));
+      queueing.catch(() => {});
+      const delay = await this.#run(plan, claim, recorder);
+      await queueing;
+      return delay;
     } catch (error) {
       if (!(error instanceof Interruption)) onError(error as Error);
       return REDELIVERY_DELAY;
-    } finally {
-      leave();
     }
+  }
+
+  async #run(plan: LoadedPlan, claim: Claim, recorder: JobRecorder): Promise<number | undefined> {
+    const delay = this.#isolation.delayFor(claim);
+    if (delay === undefined)
+      return this.#isolation.run(claim, () =>
+        this.#supervise(new ClaimedTask(plan, claim, this.#host, recorder)),
+      );
+    await this.#host.patiently(() => this.#host.connection.runs.release(claim.lease));
+    return delay;
   }
 
   checkLeases(runId: string): void {
@@ -93,18 +106,19 @@ export class Processor {
 
   async #supervise(task: ClaimedTask): Promise<number | undefined> {
     const { spec, lease } = task.claim;
+    const { now } = this.#host.connection.clock;
     const deadline = lease.task === END_TASK ? Number.POSITIVE_INFINITY : spec.deadline;
     let cancelCheck = (): void => {};
     const scheduleCheck = (): void => {
-      cancelCheck = after(Math.min(LEASE_CHECK_INTERVAL, deadline - Date.now()), () => {
-        if (Date.now() >= deadline) return task.lifetime.abort(deadlineError(spec));
+      cancelCheck = after(Math.min(LEASE_CHECK_INTERVAL, deadline - now()), () => {
+        if (now() >= deadline) return task.lifetime.abort(deadlineError(spec));
         void this.#checkLease(task);
         scheduleCheck();
       });
     };
     scheduleCheck();
     if (this.#lifetime.reason !== undefined) task.lifetime.abort(this.#lifetime.reason);
-    const entry = { task, claimedAt: Date.now() };
+    const entry = { task, claimedAt: performance.now() };
     this.#active.push(entry);
     try {
       return await task.process();
@@ -127,8 +141,14 @@ export class Processor {
     const { connection, onError } = this.#host;
     onError(warning);
     for (const { task, claimedAt } of this.#active) {
-      const duration = Math.min(2 * (Date.now() - claimedAt), LONGEST_PROTECTION);
+      const duration = Math.min(2 * Math.ceil(performance.now() - claimedAt), LONGEST_PROTECTION);
       connection.runs.protect(task.claim.lease, duration).catch(onError);
     }
   }
+}
+
+/** A job can reach the wrong worker if its run has moved, or was erased and its id taken by another. */
+function canRun({ manifest, build }: LoadedPlan, claim: Claim): boolean {
+  if (claim.lease.task === END_TASK) return manifest.hasEndHook;
+  return claim.spec.fingerprint === manifest.fingerprint && (pinnedBuild(claim) ?? build) === build;
 }

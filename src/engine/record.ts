@@ -4,13 +4,14 @@ import type { Stage } from "../plan/stages.js";
 import type { TraceHeaders } from "../util/trace-headers.js";
 import type { AllowList } from "../value/allow-list.js";
 
-export const RECORD_VERSION = 1;
+export const RECORD_VERSION = 2;
 
 export type RunStatus = "queued" | "running" | "succeeded" | "failed" | "cancelled";
 
-/** The part of a run's record that is fixed when it is submitted. Times are milliseconds since 1970. */
+/** The part of a run's record that is fixed when it is submitted, or moves. Times are milliseconds since 1970. */
 export interface RunSpec {
-  readonly version: typeof RECORD_VERSION;
+  /** Version 1 has none of `pins`, `byName`, `generation` and `kept`. */
+  readonly version: 1 | typeof RECORD_VERSION;
   readonly id: string;
   readonly pipeline: string;
   readonly fingerprint: string;
@@ -30,6 +31,21 @@ export interface RunSpec {
   readonly retryOf?: string;
   /** Present with an idempotency key, to tell a repeat from a clash. */
   readonly inputDigest?: string;
+  /** Once its record has a build, only that build's workers go on with it. */
+  readonly pins?: true;
+  /** Its submitter had no code, so it may move to another plan. */
+  readonly byName?: true;
+  /** The generation at which the tickets of its stages start. Default: 0. */
+  readonly generation?: number;
+  readonly kept?: Kept;
+}
+
+/** What a run has from another plan. */
+export interface Kept {
+  /** The top-level nodes that do not run again. */
+  readonly nodes: readonly string[];
+  /** The keys of their stored values. */
+  readonly keys: readonly string[];
 }
 
 export type ModelVersion = readonly [name: string, version: string];
@@ -52,10 +68,17 @@ export interface RunRecord {
   /** The outage that has parked it. */
   readonly waitingFor?: string;
   readonly models: readonly ModelVersion[];
+  /** The build that recorded its first task or, with none, ended it. */
+  readonly build?: string;
   /** Absent until there is news of it. */
   readonly delivery?: Delivery;
   /** It was deleted, and is kept only for its onEnd. */
   readonly erased?: boolean;
+}
+
+/** The only build that may run its stages, if there is one. */
+export function pinnedBuild({ spec, build }: Pick<RunRecord, "spec" | "build">): string | undefined {
+  return spec.pins ? build : undefined;
 }
 
 export function hasEnded(status: RunStatus): boolean {

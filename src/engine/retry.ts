@@ -1,12 +1,15 @@
 import { TensorlaneError } from "../errors.js";
-import type { Manifest } from "../plan/manifest.js";
+import { type Manifest, pinsRuns } from "../plan/manifest.js";
 import type { TraceHeaders } from "../util/trace-headers.js";
 import { refusePointer } from "../value/codec.js";
+import { Deployment } from "./deployment.js";
 import { runNotFound } from "./follow.js";
 import { cancelRun } from "./lifecycle.js";
+import { onPlan } from "./move.js";
 import type { Connection } from "./ports/backend.js";
-import { INPUT_KEY } from "./ports/run-store.js";
-import { hasEnded, type RunRecord, type RunSpec } from "./record.js";
+import { INPUT_KEY, type NewRun } from "./ports/run-store.js";
+import { hasEnded, RECORD_VERSION, type RunRecord, type RunSpec } from "./record.js";
+import { keptUnder } from "./reuse.js";
 import { StrandedCheck } from "./stranded.js";
 import { derivedRunId, startRun } from "./submit.js";
 import { stageTaskId } from "./task.js";
@@ -21,41 +24,56 @@ export async function retryRun(
   current: Manifest,
   trace?: TraceHeaders,
 ): Promise<RunSpec> {
-  const { spec, status } = await retriable(connection, runId, current);
-  const salvaged = await connection.runs.salvage(runId);
-  for (const bytes of salvaged.values.values()) refusePointer(bytes);
-  const input = salvaged.values.get(INPUT_KEY);
-  if (input === undefined) throw runNotFound(runId);
-
-  const samePlan = current.fingerprint === spec.fingerprint;
-  const stages = samePlan ? spec.stages : current.stages.fused;
-  const { values, doneStages } = samePlan
-    ? salvaged
-    : { values: new Map([[INPUT_KEY, input]]), doneStages: [] };
-  const done = new Set(doneStages);
-  const ready = stages.flatMap(({ after }, stage) =>
+  const record = await retriable(connection, runId, current);
+  const { spec, status } = record;
+  const { kept, ...start } = await startingPoint(connection, record, current);
+  await connection.clock.sync();
+  const createdAt = connection.clock.now();
+  const retry: RunSpec = {
+    ...onPlan(spec, current),
+    version: RECORD_VERSION,
+    id: derivedRunId([runId, spec.createdAt]),
+    retryOf: runId,
+    createdAt,
+    deadline: createdAt + (spec.deadline - spec.createdAt),
+    generation: undefined,
+    kept,
+  };
+  const done = new Set(start.doneStages);
+  const ready = retry.stages.flatMap(({ after }, stage) =>
     !done.has(stage) && after.every((earlier) => done.has(earlier))
       ? [stageTaskId({ stage, part: "whole" })]
       : [],
   );
-  const createdAt = Date.now();
-  const retry: RunSpec = {
-    ...spec,
-    id: derivedRunId([runId, spec.createdAt]),
-    retryOf: runId,
-    fingerprint: current.fingerprint,
-    stages,
-    createdAt,
-    deadline: createdAt + (spec.deadline - spec.createdAt),
-    retention: current.retention,
-    hasEndHook: current.hasEndHook,
-  };
   // The original ends once there is room for its retry, and before that begins: the work is never finished twice.
-  return startRun(connection, { spec: retry, values, doneStages, ready, trace }, async () => {
+  return startRun(connection, { spec: retry, ...start, ready, trace }, async () => {
     if (hasEnded(status)) return;
     await cancelRun(connection, spec, `The run was moved to plan ${current.fingerprint}.`);
     await retriable(connection, runId, current);
   });
+}
+
+/** Stored values are reused only by the build that made them, or under an equal declared `version`. */
+async function startingPoint(
+  connection: Connection,
+  { spec, build: maker }: RunRecord,
+  current: Manifest,
+): Promise<Pick<NewRun, "values" | "doneStages" | "build"> & Pick<RunSpec, "kept">> {
+  const stored = await connection.runs.salvage(spec.id);
+  for (const bytes of stored.values.values()) refusePointer(bytes);
+  if (!stored.values.has(INPUT_KEY)) throw runNotFound(spec.id);
+  const newest = (await Deployment.read(connection)).newestComplete(current.fingerprint)?.build;
+  const pins = pinsRuns(current);
+  if (current.fingerprint === spec.fingerprint) {
+    if (!pins) return { ...stored, kept: spec.kept };
+    // With no worker to ask, it waits for its own build, and moves if another comes instead.
+    if (spec.pins && maker !== undefined && maker === (newest ?? maker)) return { ...stored, build: maker };
+  }
+  const kept = await keptUnder(connection, spec, current, async () => stored);
+  const keys = [INPUT_KEY, ...(kept?.keys ?? [])];
+  const values = new Map(keys.map((key) => [key, stored.values.get(key) as Uint8Array]));
+  // Pinned, so that after a fix no worker with the old code takes it.
+  return { values, doneStages: [], kept, build: pins && newest };
 }
 
 async function retriable(connection: Connection, runId: string, current: Manifest): Promise<RunRecord> {
@@ -64,14 +82,15 @@ async function retriable(connection: Connection, runId: string, current: Manifes
   if (record.status === "succeeded") throw conflict(`Run ${runId} succeeded, so there is nothing to retry.`);
   if (hasEnded(record.status)) return record;
 
-  const missing = await new StrandedCheck(connection).missingWorker(record);
+  const check = new StrandedCheck(connection);
+  const missing = await check.missingWorker(record);
   if (missing === undefined)
     throw conflict(`Run ${runId} is ${record.status}, and has a worker. Cancel it first.`);
   if (current.fingerprint === record.spec.fingerprint) {
-    throw conflict(`Run ${runId} is already on the current plan. ${missing} Start one.`);
+    const fix = missing.needs === "plan" ? " Start one." : "";
+    throw conflict(`Run ${runId} is already on the current plan. ${missing.reason}${fix}`);
   }
-  const served = await connection.plans.servedQueues(current.pipeline);
-  if (!served.some(({ fingerprint }) => fingerprint === current.fingerprint)) {
+  if (!(await check.deployment()).plans.some(({ fingerprint }) => fingerprint === current.fingerprint)) {
     throw conflict(`Run ${runId} stays where it is, since the current plan has no worker either. Start one.`);
   }
   return record;

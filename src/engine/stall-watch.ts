@@ -7,7 +7,7 @@ export class StallWatch {
   readonly #onStall: (warning: TensorlaneError) => void;
   readonly #running = new Set<{ readonly step: string }>();
   readonly #timer: ReturnType<typeof setInterval>;
-  #seenAt = Date.now();
+  #seenAt = performance.now();
 
   constructor(lockDuration: number, onStall: (warning: TensorlaneError) => void) {
     // A lock is renewed every quarter of its time, so it may have only three quarters left.
@@ -41,7 +41,7 @@ export class StallWatch {
 
   /** Once a step has awaited, there is no telling which of those in progress it was. */
   #check(culprit?: string): void {
-    const now = Date.now();
+    const now = performance.now();
     const blocked = now - this.#seenAt;
     this.#seenAt = now;
     if (blocked < this.#limit) return;

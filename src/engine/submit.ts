@@ -1,6 +1,6 @@
 import { hasCode, TensorlaneError } from "../errors.js";
 import type { Priority } from "../pipeline/options.js";
-import type { Manifest } from "../plan/manifest.js";
+import { type Manifest, pinsRuns } from "../plan/manifest.js";
 import { sizeOf } from "../util/bytes.js";
 import { sha256Hex } from "../util/hash.js";
 import { digestInput, encodeInput } from "./input.js";
@@ -18,6 +18,7 @@ const DEFAULT_DEADLINE: Readonly<Record<Priority, number>> = {
 };
 
 export async function prepareRun(
+  { clock }: Connection,
   manifest: Manifest,
   input: unknown,
   options: SubmitOptions,
@@ -31,7 +32,8 @@ export async function prepareRun(
     fuse = true,
   } = options;
   const { value, bytes } = await encodeInput(manifest, input);
-  const createdAt = Date.now();
+  await clock.sync();
+  const createdAt = clock.now();
   const spec: RunSpec = {
     version: RECORD_VERSION,
     id:
@@ -48,6 +50,8 @@ export async function prepareRun(
     allowUrls: options.allowUrls,
     webhook: options.webhook,
     inputDigest: idempotencyKey === undefined ? undefined : await digestInput(value),
+    pins: pinsRuns(manifest),
+    byName: manifest.published,
   };
   return {
     spec,
@@ -81,7 +85,7 @@ async function send(
   if (spec.webhook !== undefined) connection.checkWebhook?.(new URL(spec.webhook));
   const existing = await create(connection, run, onceAdmitted);
   if (existing === undefined) {
-    await enqueue(connection, spec, run.ready);
+    await enqueue(connection, run, run.ready);
     return spec;
   }
   if (existing.inputDigest !== spec.inputDigest) {
@@ -91,7 +95,7 @@ async function send(
     );
   }
   // The first submitter may have died between recording the run and queueing it.
-  await requeue(connection, existing);
+  await requeue(connection, existing.id);
   return existing;
 }
 

@@ -17,8 +17,7 @@ export function logObserver(log: Log): Observer {
   return (spec, seen) => {
     switch (seen.type) {
       case "run.ended": {
-        const { ending } = seen;
-        const durationMs = Date.now() - spec.createdAt;
+        const { ending, durationMs } = seen;
         if (ending.status === "failed")
           return write("error", "run.failed", spec, "A run failed.", {
             ...causeOf(ending.error),

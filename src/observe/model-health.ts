@@ -1,7 +1,7 @@
 /** What workers know of their models, and what that comes to for a whole deployment. */
 import type { LoadedPlan } from "../engine/loaded-plan.js";
-import type { HealthReport } from "../engine/ports/backend.js";
 import type { Inference, ModelHealth } from "../engine/ports/inference.js";
+import type { HealthReport } from "../engine/ports/workers.js";
 import { messageOf } from "../errors.js";
 import { modelKey } from "../inference/model-server.js";
 import { modelsOf } from "../pipeline/graph.js";

@@ -22,13 +22,13 @@ export interface RunProfile {
   readonly nodes?: readonly ProfileNode[];
 }
 
-export async function readProfile({ runs, plans }: Connection, runId: string): Promise<RunProfile> {
+export async function readProfile({ runs, workers }: Connection, runId: string): Promise<RunProfile> {
   // In this order, a run that has ended has all its jobs.
   const record = await runs.read(runId);
   if (record === undefined) throw runNotFound(runId);
   const { spec, status, endedAt } = record;
   const { pipeline, fingerprint, createdAt } = spec;
-  const [stored, manifest] = await Promise.all([runs.readProfile(runId), plans.get(spec)]);
+  const [stored, manifest] = await Promise.all([runs.readProfile(runId), workers.manifest(spec)]);
   const jobs = stored.map(decodeProfile);
   const path = criticalPath(spec.stages, jobs, { createdAt, endedAt });
   const nodes = manifest && nodesOf(manifest);

@@ -23,6 +23,8 @@ export interface Manifest {
   readonly hasEndHook: boolean;
   /** Where each node was declared, by its path in events. Moving code changes no fingerprint. */
   readonly sources?: Readonly<Record<string, readonly SourceFrame[]>>;
+  /** It was read from a backend, rather than made from code in this process. Never stored. */
+  readonly published?: true;
 }
 
 const manifests = new WeakMap<Graph, Manifest>();
@@ -48,8 +50,13 @@ export function manifestOf(graph: Graph): Manifest {
   return manifest;
 }
 
+/** The author of a pipeline that declares a `version` vouches for its stored values, whichever code made them. */
+export function pinsRuns({ graph }: Manifest): true | undefined {
+  return graph.version === undefined || undefined;
+}
+
 export function parseManifest(json: string): Manifest {
   const manifest = JSON.parse(json) as Manifest;
   checkFormatVersion("pipeline manifest", manifest.version, MANIFEST_VERSION);
-  return manifest;
+  return { ...manifest, published: true };
 }

@@ -11,6 +11,7 @@ import { TensorlaneError } from "../errors.js";
 import { isIdentifier } from "../pipeline/checks.js";
 import { graphOf, type Pipeline } from "../pipeline/handle.js";
 import { type Manifest, manifestOf } from "../plan/manifest.js";
+import { passOverNewer } from "../util/version.js";
 import { InProcess } from "./in-process.js";
 import { lazyInference } from "./lazy-inference.js";
 import { Monitor } from "./monitor.js";
@@ -56,7 +57,9 @@ export class Client {
   }
 
   start(plan: () => Manifest | Promise<Manifest>, input: unknown, options: SubmitOptions): Promise<RunSpec> {
-    return this.#track(async () => startRun(this.connection, await prepareRun(await plan(), input, options)));
+    return this.#track(async () =>
+      startRun(this.connection, await prepareRun(this.connection, await plan(), input, options)),
+    );
   }
 
   /** As `submit` and then `result`, with fewer calls to the backend. The caller must await `ending`. */
@@ -66,7 +69,7 @@ export class Client {
     options: SubmitOptions,
   ): Promise<{ spec: RunSpec; ending: Promise<Ending> }> {
     return this.#track(async () => {
-      const run = await prepareRun(await this.manifestFor(pipeline), input, options);
+      const run = await prepareRun(this.connection, await this.manifestFor(pipeline), input, options);
       return startAndFollow({ connection: this.connection, lifetime: this.#following }, run);
     });
   }
@@ -87,8 +90,8 @@ export class Client {
 
   /** The manifest that a submit by name would use, for each pipeline. */
   async manifests(): Promise<Manifest[]> {
-    const names = new Set([...this.#byName.keys(), ...(await this.connection.plans.pipelines())]);
-    const found = [...names].sort().map((name) => this.findManifest(name));
+    const names = new Set([...this.#byName.keys(), ...(await this.connection.workers.pipelines())]);
+    const found = [...names].sort().map((name) => this.findManifest(name).catch(passOverNewer));
     return (await Promise.all(found)).filter((manifest) => manifest !== undefined);
   }
 
@@ -101,7 +104,7 @@ export class Client {
   async findManifest(pipeline: Pipeline | string): Promise<Manifest | undefined> {
     const own = typeof pipeline === "string" ? this.#byName.get(pipeline) : pipeline;
     if (own === undefined)
-      return isIdentifier(pipeline) ? this.connection.plans.find(pipeline as string) : undefined;
+      return isIdentifier(pipeline) ? this.connection.workers.current(pipeline as string) : undefined;
     this.local?.serve(own);
     return manifestOf(graphOf(own));
   }

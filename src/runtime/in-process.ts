@@ -31,7 +31,6 @@ export class InProcess {
     this.#pool = new WorkPool(this.connection, options, onError);
     this.#onError = onError;
     this.#pool.watchStops().catch(onError);
-    this.#pool.publishHealth().catch(onError);
     this.#pool.deliverWebhooks().catch(onError);
   }
 
@@ -39,7 +38,7 @@ export class InProcess {
     const plan = this.#pool.add(pipeline);
     if (plan === undefined) return;
     // In memory these take effect at once, and cannot fail.
-    void this.connection.plans.register([{ manifest: plan.manifest, lanes: plan.lanes }]);
+    void this.#pool.register([plan]);
     void this.#pool.consume(plan);
   }
 

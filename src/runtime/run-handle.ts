@@ -26,8 +26,8 @@ export interface RunHandle<Output = unknown> {
   /** Where its time went, as far as its jobs have ended. */
   profile(): Promise<RunProfile>;
   /**
-   * Starts a failed or cancelled run again, on the current plan: from its last checkpoint if that is the same plan.
-   * A stranded run is cancelled and moved in the same way. A repeat gives the same new run.
+   * Starts a failed or cancelled run again, on the current plan: from its last checkpoint if the same build, or an equal
+   * declared `version`, stored that. A stranded run is cancelled and moved in the same way. A repeat gives the same new run.
    */
   retry(): Promise<RunHandle<Output>>;
   /** Erases its record, input, values and events, after cancelling it if it is unfinished. */

@@ -21,6 +21,8 @@ export interface RunInfo {
   readonly id: string;
   readonly pipeline: string;
   readonly fingerprint: string;
+  /** The build of the worker that recorded its first stage. */
+  readonly build?: string;
   readonly status: RunStatus;
   readonly priority: Priority;
   readonly labels: Readonly<Record<string, string>>;
@@ -35,7 +37,7 @@ export interface RunInfo {
   readonly models: readonly { readonly name: string; readonly version: string }[];
   /** The outage, or the missing worker, that holds it up. */
   readonly waitingFor?: string;
-  /** It is unfinished, and no live worker has its plan and lane. */
+  /** It is unfinished, and no live worker has its plan and lane, or its build with no other to move to. */
   readonly stranded: boolean;
   readonly webhook?: WebhookInfo;
 }
@@ -66,8 +68,9 @@ export async function describeRun(record: RunRecord, check: StrandedCheck): Prom
     error,
     retryOf,
     models,
-    waitingFor: missing ?? record.waitingFor,
-    stranded: missing !== undefined,
+    waitingFor: missing?.reason ?? record.waitingFor,
+    stranded: missing !== undefined && missing.needs !== "none",
+    build: record.build,
     webhook: await describeWebhook(record, check),
   };
   return {

@@ -1,5 +1,5 @@
 import { LoadedPlan } from "../engine/loaded-plan.js";
-import { type Connection, type Consumer, WEBHOOK_QUEUE } from "../engine/ports/backend.js";
+import { type Connection, type Consumer, type JobHandler, WEBHOOK_QUEUE } from "../engine/ports/backend.js";
 import type { Inference, ServerStatistics } from "../engine/ports/inference.js";
 import { Processor } from "../engine/processor.js";
 import { LoopClock } from "../engine/profile/loop-clock.js";
@@ -102,33 +102,44 @@ export class WorkPool {
   }
 
   async consume(plan: LoadedPlan, lanes?: readonly string[]): Promise<void> {
-    const { jobs } = this.#connection;
+    const processor = this.#processor;
     const started = plan.queuesIn(lanes).map(async (queue) => {
-      this.#consumers.push(await jobs.limit(queue, plan.graph.limits[queue.lane] ?? {}));
-      this.#consumers.push(
-        jobs.consume(queue, this.#concurrency, (ticket) =>
-          detached(() => this.#processor.process(plan, ticket)),
-        ),
-      );
+      const options = {
+        concurrency: this.#concurrency,
+        build: plan.build,
+        limits: plan.graph.limits[queue.lane],
+        isPaused: processor.isPaused,
+      };
+      const handler: JobHandler = (ticket, redelivered) =>
+        detached(() => processor.process(plan, ticket, redelivered));
+      this.#consumers.push(await this.#connection.jobs.consume(queue, options, handler));
     });
     // All must settle, so that `close` finds every consumer.
     await Promise.allSettled(started);
     await Promise.all(started);
   }
 
-  async publishHealth(lanes?: readonly string[]): Promise<void> {
-    const { health } = this.#connection;
-    this.#consumers.push(await health.publish(() => probeModels(this.#inference, this.#plans, lanes)));
+  /** Shows `plans` as served in `lanes`, until the result is stopped. */
+  register(plans: readonly LoadedPlan[], lanes?: readonly string[]): Promise<Consumer> {
+    const served = plans.map((plan) => ({
+      manifest: plan.manifest,
+      build: plan.build,
+      lanes: plan.queuesIn(lanes).map(({ lane }) => lane),
+    }));
+    return this.#connection.workers.register({
+      plans: served.filter((plan) => plan.lanes.length > 0),
+      webhooks: this.sender !== undefined,
+      probe: () => probeModels(this.#inference, plans, lanes),
+    });
   }
 
   async deliverWebhooks(): Promise<void> {
     const { sender } = this;
     if (sender === undefined) return;
-    const { jobs, senders } = this.#connection;
+    const handler: JobHandler = (ticket) => detached(() => sender.process(ticket));
     this.#consumers.push(
-      jobs.consume(WEBHOOK_QUEUE, DELIVERIES_AT_ONCE, (ticket) => detached(() => sender.process(ticket))),
+      await this.#connection.jobs.consume(WEBHOOK_QUEUE, { concurrency: DELIVERIES_AT_ONCE }, handler),
     );
-    this.#consumers.push(await senders.register());
   }
 
   /** Takes no more jobs. Those in hand get `timeout` milliseconds, and are then given back. */

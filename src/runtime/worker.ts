@@ -4,6 +4,8 @@ import type { Consumer } from "../engine/ports/backend.js";
 import { runCheck } from "../engine/sweep.js";
 import { hasCode, TensorlaneError } from "../errors.js";
 import { quoteAll } from "../util/objects.js";
+import { passOverNewer } from "../util/version.js";
+import { buildOf } from "./build.js";
 import { Monitor } from "./monitor.js";
 import { type CloseOptions, checkWorkerOptions, DEFAULT_DRAIN, type WorkerOptions } from "./options.js";
 import { WorkPool } from "./work-pool.js";
@@ -36,7 +38,32 @@ export function createWorker(options: WorkerOptions): Worker {
 
   const startup = new Lifetime();
   const duties: Consumer[] = [];
+  const pipelines = plans.map(({ manifest }) => manifest.pipeline);
+  const currentPlans = (): Promise<(string | undefined)[]> =>
+    Promise.all(
+      pipelines.map(
+        async (name) => (await connection.workers.current(name).catch(passOverNewer))?.fingerprint,
+      ),
+    );
+  /** Says so if it makes another plan current, since submits by name then go to that one. */
+  const register = async (): Promise<void> => {
+    const before = await currentPlans();
+    duties.push(await pool.register(plans, options.lanes));
+    for (const [at, fingerprint] of (await currentPlans()).entries()) {
+      const [pipeline, replaced] = [pipelines[at], before[at]];
+      if (
+        replaced === undefined ||
+        replaced === fingerprint ||
+        fingerprint !== plans[at]?.manifest.fingerprint
+      )
+        continue;
+      const message = `This worker makes plan ${fingerprint} of pipeline "${pipeline}" current, in place of ${replaced}.`;
+      if (log) log.write("warn", "plan.current", message, { pipeline, fingerprint });
+      else console.error(`tensorlane: ${message}`);
+    }
+  };
   const start = async (): Promise<void> => {
+    for (const plan of plans) plan.build = await buildOf(plan.graph, options.build);
     await connection.ping();
     await pool.watchStops();
     try {
@@ -47,18 +74,12 @@ export function createWorker(options: WorkerOptions): Worker {
       if (!hasCode(error, "unavailable")) throw error;
       onError(error);
     }
-    const served = plans.map((plan) => ({
-      manifest: plan.manifest,
-      lanes: plan.queuesIn(options.lanes).map(({ lane }) => lane),
-    }));
-    duties.push(await connection.plans.register(served.filter(({ lanes }) => lanes.length > 0)));
-    await pool.publishHealth(options.lanes);
-    // Before the sweeper, which would report that nobody delivers them.
+    await register();
     await pool.deliverWebhooks();
     duties.push(await connection.sweep(() => runCheck(connection, onError)));
     for (const plan of plans) if (startup.active) await pool.consume(plan, options.lanes);
-    const pipelines = plans.map(({ manifest }) => manifest.pipeline);
-    if (startup.active) log?.write("info", "worker.started", "The worker takes jobs.", { pipelines });
+    const builds = plans.map(({ build }) => build);
+    if (startup.active) log?.write("info", "worker.started", "The worker takes jobs.", { pipelines, builds });
   };
   const started = start();
 

@@ -1,4 +1,4 @@
-import { TensorlaneError } from "../errors.js";
+import { hasCode, TensorlaneError } from "../errors.js";
 
 /** Refuses stored data in a format that this release does not know, rather than misreading it. */
 export function checkFormatVersion(what: string, found: unknown, supported: number): void {
@@ -10,6 +10,11 @@ export function unsupportedVersion(what: string, found: unknown, supported: numb
     "unsupported_version",
     `This ${what} has format version ${String(found)}, and this Tensorlane reads version ${supported}. Upgrade Tensorlane.`,
   );
+}
+
+/** For lists: in a rolling deploy, one entry of a newer release must not hide all the others. */
+export function passOverNewer(error: unknown): undefined {
+  if (!hasCode(error, "unsupported_version")) throw error;
 }
 
 /** As in package.json, which a bundle cannot read. */

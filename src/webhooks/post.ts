@@ -18,6 +18,7 @@ export async function post(
   url: URL,
   message: Message,
   keys: readonly Uint8Array[],
+  now: number,
   signal: AbortSignal,
   trace?: TraceHeaders,
 ): Promise<Failure | undefined> {
@@ -29,7 +30,7 @@ export async function post(
         "content-type": "application/json",
         "user-agent": "Tensorlane",
         ...trace,
-        ...signedHeaders(message, keys),
+        ...signedHeaders(message, keys, now),
       },
       body: message.body,
       redirect: "manual",
@@ -48,12 +49,12 @@ export async function post(
   return {
     reason: `The receiver answered ${status}${redirect}.`,
     final: status === GONE,
-    retryAfter: retryAfterOf(headers.get("retry-after") ?? ""),
+    retryAfter: retryAfterOf(headers.get("retry-after") ?? "", now),
   };
 }
 
 /** The header has seconds, or a date. */
-function retryAfterOf(header: string): number | undefined {
-  const wait = /^\d+(\.\d+)?$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+function retryAfterOf(header: string, now: number): number | undefined {
+  const wait = /^\d+(\.\d+)?$/.test(header) ? Number(header) * 1000 : Date.parse(header) - now;
   return wait > 0 ? wait : undefined;
 }

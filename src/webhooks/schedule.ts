@@ -24,6 +24,7 @@ const JITTER = 0.2;
 export function afterFailure(
   { reason, final, retryAfter = 0 }: Failure,
   attempts: number,
+  now: number,
   deadline: number,
   pauses: readonly number[] = PAUSES,
 ): Delivery {
@@ -31,6 +32,6 @@ export function afterFailure(
   const pause = pauses[attempts - 1];
   if (final || pause === undefined) return failed;
   const wait = Math.max(pause, Math.min(retryAfter, LONGEST_RETRY_AFTER)) * (1 + JITTER * Math.random());
-  const nextAttemptAt = Date.now() + Math.ceil(wait);
+  const nextAttemptAt = now + Math.ceil(wait);
   return nextAttemptAt < deadline ? { ...failed, status: "pending", nextAttemptAt } : failed;
 }

@@ -81,7 +81,8 @@ export class WebhookSender {
     const before = record && deliveryOf(record);
     if (record === undefined || before === undefined) return 0;
     const { url, ...progress } = before;
-    const due = progress.status === "pending" && Date.now() >= (progress.nextAttemptAt ?? 0);
+    const { now } = connection.clock;
+    const due = progress.status === "pending" && now() >= (progress.nextAttemptAt ?? 0);
     const delivery = due ? await this.#attempt(url, record, progress) : progress;
 
     if (delivery.nextAttemptAt === undefined) {
@@ -92,7 +93,7 @@ export class WebhookSender {
     if (due && !(await this.#patiently(() => runs.noteDelivery(lease, delivery)))) return 0;
     await this.#patiently(() => runs.release(lease));
     if (delivery.nextAttemptAt > this.#lastRetryAt) return undefined;
-    return Math.min(Math.max(delivery.nextAttemptAt - Date.now(), 0), LONGEST_DELAY);
+    return Math.min(Math.max(delivery.nextAttemptAt - now(), 0), LONGEST_DELAY);
   }
 
   async #attempt(url: URL, record: RunRecord, before: Delivery): Promise<Delivery> {
@@ -101,7 +102,7 @@ export class WebhookSender {
     const failure = allowed ? await this.#send(url, record) : NOT_ALLOWED;
     const attempts = before.attempts + Number(allowed);
     if (failure === undefined) return { status: "delivered", attempts, lastError: before.lastError };
-    return afterFailure(failure, attempts, deliveryDeadline(record), pauses);
+    return afterFailure(failure, attempts, this.#connection.clock.now(), deliveryDeadline(record), pauses);
   }
 
   async #send(url: URL, record: RunRecord): Promise<Failure | undefined> {
@@ -112,7 +113,7 @@ export class WebhookSender {
     try {
       return await this.#lifetime.runWithin(timeout, "The receiver", ({ signal }) =>
         traceDelivery(record.spec, url, (headers) =>
-          post(url, messageFor(record, last), this.#keys, signal, headers),
+          post(url, messageFor(record, last), this.#keys, this.#connection.clock.now(), signal, headers),
         ),
       );
     } catch (error) {

@@ -33,8 +33,12 @@ function keyOf(secret: string): Uint8Array {
 }
 
 /** Made anew for each attempt, since receivers refuse an old timestamp. */
-export function signedHeaders({ id, body }: Message, keys: readonly Uint8Array[]): Record<string, string> {
-  const timestamp = String(Math.floor(Date.now() / 1000));
+export function signedHeaders(
+  { id, body }: Message,
+  keys: readonly Uint8Array[],
+  now: number,
+): Record<string, string> {
+  const timestamp = String(Math.floor(now / 1000));
   const content = utf8ToBytes(`${id}.${timestamp}.${body}`);
   return {
     "webhook-id": id,

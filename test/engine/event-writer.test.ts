@@ -5,7 +5,7 @@ import { EventWriter } from "../../src/engine/event-writer.js";
 function newWriter() {
   const writes = [];
   const append = async (_, log) => writes.push(log.length);
-  const writer = new EventWriter({ logBytes: 0, maxLogBytes: 1e6, append });
+  const writer = new EventWriter({ logBytes: 0, maxLogBytes: 1e6, now: Date.now, append });
   const write = (type) => writer.write({ type, step: "a", stage: "a", attempt: 1, durationMs: 0, value: 1 });
   return { writer, write, writes };
 }

@@ -1,4 +1,5 @@
 import { expect, it, onTestFinished } from "vitest";
+import { itemsToOpen } from "../../src/engine/task.js";
 import { describeBackends } from "../support/backends.js";
 
 const batch = (text, count = 1) => ({ count, bytes: Buffer.from(text) });
@@ -93,11 +94,14 @@ describeBackends("the run store", (fresh) => {
     expect(await claim("0", 0, "delivery")).toEqual(await claim("0", 0, "delivery"));
   });
 
-  it("counts apart the crashes of a task that ran by itself", async () => {
+  it("counts apart the crashes of a task that was the suspect", async () => {
     const { runs, claim } = await newRun();
     await claim("0");
-    expect(await runs.isolate((await claim("0")).lease)).toBe(true);
-    expect(await claim("0")).toMatchObject({ crashes: 2, loneCrashes: 1 });
+    expect(await runs.suspect((await claim("0")).lease, true)).toBe(true);
+    const { lease, ...counts } = await claim("0");
+    expect(counts).toMatchObject({ crashes: 2, loneCrashes: 1, afterCrash: true });
+    await runs.suspect(lease, true);
+    await runs.suspect(lease, false);
     expect(await claim("0")).toMatchObject({ crashes: 3, loneCrashes: 1 });
   });
 
@@ -139,6 +143,49 @@ describeBackends("the run store", (fresh) => {
     expect(await finish("0.1", item)).toEqual(["0.2"]);
     expect(await finish("0.2", item)).toEqual([]);
     expect(await finish("0.0", item)).toEqual(["0.join"]);
+  });
+
+  it("keeps few of a wide map's items waiting, and opens more as they start", async () => {
+    const { runs, id, claim, finish } = await newRun();
+    const waiting = await finish("0", { kind: "spread", stage: 0, width: 500, window: 100 });
+    const counts = { width: 500, window: 100, handedOut: 4, started: 0, recorded: 0 };
+    expect(waiting).toHaveLength(4);
+    while (waiting.length > 0) {
+      const task = waiting.shift();
+      const { opened } = await claim(task);
+      counts.started++;
+      expect(opened).toHaveLength(itemsToOpen(counts));
+      counts.handedOut += opened.length;
+      expect(waiting.push(...opened)).toBeLessThanOrEqual(40);
+      // The worker may have died before it queued them.
+      expect((await claim(task)).opened).toEqual(opened);
+    }
+    expect(await runs.tickets(id)).toHaveLength(100);
+  });
+
+  it("refuses, after a restart, the tickets and leases from before", async () => {
+    const { runs, id, claim, log } = await newRun();
+    const values = new Map([
+      ["kept", Buffer.from("k")],
+      ["dropped", Buffer.from("d")],
+    ]);
+    const first = { ...commitOf(stage(0, [{ index: 1, after: [0] }]), [], values), build: "old" };
+    await runs.commit((await claim("0")).lease, first);
+    const before = await claim("1");
+    const restart = {
+      spec: { ...before.spec, generation: 1 },
+      replaces: 0,
+      build: "new",
+      keep: ["$input", "kept"],
+      log: [batch("moved")],
+    };
+    expect([await runs.restart(restart), await runs.restart(restart)]).toEqual([true, false]);
+    expect((await runs.load(id, ["kept", "dropped"])).map(String)).toEqual(["k", "undefined"]);
+    expect(await claim("0", 0)).toBeUndefined();
+    await runs.commit((await claim("0", 1)).lease, first);
+    expect(await claim("1", 1)).toMatchObject({ build: "new", lease: { epoch: before.lease.epoch } });
+    expect(await runs.commit(before.lease, commitOf(stage(1)))).toBeUndefined();
+    expect(await log()).toEqual(["1 moved"]);
   });
 
   it("voids a ticket that was reissued", async () => {

@@ -32,6 +32,7 @@ describeBackends("runs and workers", (fresh) => {
     expect(await found.info()).toEqual({
       ...queued,
       status: "succeeded",
+      build: expect.any(String),
       stranded: false,
       waitingFor: undefined,
       startedAt: expect.any(Number),

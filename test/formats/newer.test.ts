@@ -17,7 +17,7 @@ async function newerRun(keys: (id: string) => string, field: string) {
   const run = await runtimeOn(backend).submit(one, {});
   const [key] = await client.keys(keys(run.id));
   const today = await client.hget(key, field);
-  await client.hset(key, field, today.replace('"version":1', '"version":2'));
+  await client.hset(key, field, today.replace(/"version":\d+/, '"version":99'));
   const [record] = await client.keys(`*:run:${run.id}`);
   const state = () => Promise.all([client.hgetall(record), client.hgetall(`${record}:open`)]);
   return { backend, run, state, upgrade: () => client.hset(key, field, today) };
@@ -34,7 +34,7 @@ describeWith([redisServer], "a worker that meets a newer release's", () => {
     await workerOn(backend, [one], { onError: reported.open });
     expect(await reported.opened).toMatchObject({
       code: "unsupported_version",
-      message: expect.stringContaining(`${what} has format version 2`),
+      message: expect.stringContaining(`${what} has format version 99`),
     });
     expect(await state()).toEqual(before);
     await upgrade();

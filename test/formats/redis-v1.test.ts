@@ -4,7 +4,7 @@ import { redis } from "../../src/backends/redis/index.js";
 import { plan } from "../../src/index.js";
 import { parseManifest } from "../../src/plan/manifest.js";
 import { decodeValue } from "../../src/value/codec.js";
-import { deploy, eventsOf, outline, runtimeOn } from "../support/backends.js";
+import { altered, deploy, eventsOf, outline, runtimeOn, withoutSweeper } from "../support/backends.js";
 import { describeWith } from "../support/needs.js";
 import { redisServer, startRedis } from "../support/redis.js";
 import { fateful, secret, verified, webhookOf } from "../webhooks/support.js";
@@ -74,7 +74,8 @@ describeWith(
       const post = vi.spyOn(globalThis, "fetch").mockResolvedValue(new Response());
       vi.useFakeTimers({ now: webhook.nextAttemptAt + 1000, toFake: ["Date"], shouldAdvanceTime: true });
       onTestFinished(() => void vi.useRealTimers().restoreAllMocks());
-      await deploy(redis(server.url), [fateful()], {
+      const then = altered(redis(server.url), () => ({ clock: { now: () => Date.now(), sync() {} } }));
+      await deploy(withoutSweeper(then), [fateful()], {
         webhooks: { secret, allow: [WEBHOOK] },
         onError: () => {},
       });

@@ -37,7 +37,7 @@ await runtime.close();
 
 const dump = {};
 for (const key of (await server.client.keys("*")).sort()) {
-  if (!/sweeper|stalled-check/.test(key))
+  if (!/sweep$|stalled-check|served$|\{workers\}/.test(key))
     dump[key] = (await server.client.dumpBuffer(key)).toString("base64");
 }
 writeFileSync(process.argv[2], `${JSON.stringify(dump, null, 1)}\n`);

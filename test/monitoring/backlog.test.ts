@@ -8,9 +8,9 @@ const queue = { pipeline: "p", fingerprint: "f", lane: "default" };
 function queueOn(backend: Backend) {
   const connection = backend.connect(() => {});
   let now = Date.now();
-  const clock = vi.spyOn(Date, "now").mockImplementation(() => now);
+  for (const clock of [Date, connection.clock]) vi.spyOn(clock, "now").mockImplementation(() => now);
   onTestFinished(() => {
-    clock.mockRestore();
+    vi.restoreAllMocks();
     return connection.close();
   });
   const { jobs } = connection;
@@ -59,7 +59,7 @@ describeBackends("a queue with no worker", (fresh) => {
     const { jobs, add, pass } = queueOn(backend);
     await Promise.all([add("live", false), add("batch", false)]);
     const [both, taken] = [gate(), new Set()];
-    const worker = jobs.consume(queue, 2, async ({ runId }) => {
+    const worker = await jobs.consume(queue, { concurrency: 2 }, async ({ runId }) => {
       if (taken.add(runId).size === 2) both.open();
       return 60_000;
     });

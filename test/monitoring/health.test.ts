@@ -46,14 +46,17 @@ describeWith([redisServer], "reports in Redis", () => {
     const server = await startRedis();
     const connection = redis(server.url, { prefix: "t" }).connect(() => {});
     onTestFinished(() => connection.close().then(() => server.stop()));
-    const worker = await connection.health.publish(async () => [ready]);
-    const [reports, workers] = ["t:{health}:reports", "t:{health}:workers"];
-    const stored = (version: number) => JSON.stringify({ version, models: [down] });
-    await server.client.hset(reports, { dead: stored(1), newer: stored(2) });
-    await server.client.zadd(workers, 1, "dead", "+inf", "newer");
-    expect(await connection.health.reports()).toEqual([[ready]]);
-    expect(await server.client.pttl(reports)).toBeGreaterThan(0);
+    const worker = await connection.workers.register({
+      plans: [],
+      webhooks: false,
+      probe: async () => [ready],
+    });
+    const stored = (version: number) => JSON.stringify({ version, plans: [], models: [down] });
+    await server.client.hset("t:{workers}:records", { dead: stored(1), newer: stored(2) });
+    await server.client.zadd("t:{workers}:live", 1, "dead", "+inf", "newer");
+    expect(await connection.workers.health()).toEqual([[ready]]);
+    expect(await server.client.hexists("t:{workers}:records", "dead")).toBe(0);
     await worker.stop();
-    expect(await connection.health.reports()).toEqual([]);
+    expect(await connection.workers.health()).toEqual([]);
   });
 });

@@ -35,7 +35,7 @@ describeWith([redisServer], "Bull Board", () => {
       `http://127.0.0.1:${(server.address() as AddressInfo).port}/api/queues?${query}`,
     );
     expect(await response.json()).toMatchObject({
-      queues: [{ name, counts: { waiting: 1 }, jobs: [{ data: { runId: run.id } }] }],
+      queues: [{ name, counts: { prioritized: 1 }, jobs: [{ data: { runId: run.id } }] }],
     });
   });
 });

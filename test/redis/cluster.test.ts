@@ -45,7 +45,6 @@ describeWith([redisServer], "a Redis Cluster", () => {
     }
     expect((await listQueues(cluster.url)).map(({ name }) => name)).toEqual([
       `{diamond.${plan(diamond).fingerprint}.default}`,
-      "{sweeper}",
     ]);
   });
 

@@ -8,7 +8,6 @@ import {
 import { afterAll, beforeAll, beforeEach, expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
 import { redis } from "../../src/backends/redis/index.js";
-import { deploymentId } from "../../src/backends/s3/deployment.js";
 import { withS3 } from "../../src/backends/s3/index.js";
 import { RunObjects } from "../../src/backends/s3/run-objects.js";
 import { sweepObjects } from "../../src/backends/s3/sweep.js";
@@ -269,30 +268,30 @@ describeWith([redisServer, s3Server], "blobs in S3", () => {
     await runtimeOn(
       withS3(redis(server.url, { prefix: randomUUID() }), { bucket: s3.bucket, prefix }),
     ).submit(failing, { file });
-    const { runs, plans } = connect(bare);
-    const root = `${prefix}/${await deploymentId(plans)()}`;
+    const connection = connect(bare);
+    const root = `${prefix}/${await connection.deploymentId()}`;
     const strangers = [
       `${root}/notes.txt`,
       `${root}/${expired.id}/notes.txt`,
       `${root}/x/${randomUUID()}/${randomUUID()}`,
     ];
     for (const key of strangers) await s3.put(key, "not ours");
-    await runs.erase(expired.id);
+    await connection.runs.erase(expired.id);
     const needed = (await objects()).filter((key) => strangers.includes(key) || !key.includes(expired.id));
     const through = (client: S3Client) =>
-      new RunObjects({ bucket: s3.bucket, prefix: `${prefix}/`, client }, deploymentId(plans));
+      new RunObjects({ bucket: s3.bucket, prefix: `${prefix}/`, client }, () => connection.deploymentId());
     const ours = through(s3.client);
     for (const unrecorded of [kept.id, randomUUID()])
       await ours.upload(unrecorded, new Map([["value", file]]));
 
-    await sweepObjects(runs, ours, "");
+    await sweepObjects(connection, ours, "");
     expect([needed.length, (await objects()).length]).toEqual([6, 10]);
-    await sweepObjects(runs, through(agingClient()), "");
+    await sweepObjects(connection, through(agingClient()), "");
     expect(await objects()).toEqual(needed);
   });
 
   it("sweeps from a worker", async () => {
-    const root = `${prefix}/${await deploymentId(connect(bare).plans)()}`;
+    const root = `${prefix}/${await connect(bare).deploymentId()}`;
     for (let share = 0; share < 256; share++) {
       await s3.put(
         `${root}/${share.toString(16).padStart(2, "0")}${randomUUID().slice(2)}/${randomUUID()}`,

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, onTestFinished } from "vitest";
 import { MemoryBackend } from "../../src/backends/memory/backend.js";
 import { redis } from "../../src/backends/redis/index.js";
+import type { Connection } from "../../src/engine/ports/backend.js";
 import {
   type Backend,
   createRuntime,
@@ -38,6 +39,19 @@ export function describeBackends(title: string, suite: (fresh: () => Backend) =>
       suite(() => redis(server.url, { prefix: randomUUID() }));
     });
   }
+}
+
+/** The same backend, with some members of each connection replaced. */
+export function altered(backend: Backend, change: (connection: Connection) => Partial<Connection>): Backend {
+  const connect: Backend["connect"] = (onError) => {
+    const connection = backend.connect(onError);
+    return { ...connection, ...change(connection) };
+  };
+  return { ...backend, connect };
+}
+
+export function withoutSweeper(backend: Backend): Backend {
+  return altered(backend, () => ({ sweep: async () => ({ stop: async () => {} }) }));
 }
 
 export function runtimeOn(backend: Backend) {

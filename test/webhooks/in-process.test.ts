@@ -94,7 +94,8 @@ it.each([
 it("makes ten attempts, with jitter, in three to four days", () => {
   vi.setSystemTime(0);
   onTestFinished(() => void vi.useRealTimers());
-  const after = (attempts, retryAfter?) => afterFailure({ reason: "No.", retryAfter }, attempts, 96 * HOUR);
+  const after = (attempts, retryAfter?) =>
+    afterFailure({ reason: "No.", retryAfter }, attempts, Date.now(), 96 * HOUR);
   expect(new Set(Array.from({ length: 20 }, () => after(2).nextAttemptAt)).size).toBeGreaterThan(1);
   expect(after(1, 1000 * HOUR).nextAttemptAt).toBeLessThan(29 * HOUR);
   for (let attempts = 1; attempts < 10; attempts++) {

@@ -1,5 +1,5 @@
 /** A webhook among the other moves of its run. */
-import { expect, it, onTestFinished, vi } from "vitest";
+import { expect, it, vi } from "vitest";
 import { deleteRun } from "../../src/engine/lifecycle.js";
 import { WEBHOOK_QUEUE } from "../../src/engine/ports/backend.js";
 import { runCheck } from "../../src/engine/sweep.js";
@@ -76,9 +76,8 @@ describeBackends("a run with a webhook", (fresh) => {
     await run.result();
     await worker.close();
     const { endedAt } = await run.info();
-    onTestFinished(() => void vi.useRealTimers());
     const sweepAt = async (hours) => {
-      vi.setSystemTime(endedAt + hours * HOUR);
+      vi.spyOn(connectionOf(runtime).clock, "now").mockReturnValue(endedAt + hours * HOUR);
       const errors = [];
       await runCheck(connectionOf(runtime), ({ message }) => errors.push(message))(run.id);
       return errors;

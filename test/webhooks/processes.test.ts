@@ -74,7 +74,7 @@ describeWith([redisServer], "webhooks on Redis", () => {
       status: "cancelled",
       error: new TensorlaneError("cancelled", "And then it died."),
     } as const;
-    await runs.end(run.id, endOf((await runs.read(run.id)).spec, ending));
+    await runs.end(run.id, endOf((await runs.read(run.id)).spec, false, ending, Date.now()));
     await workerOn(backend, [fateful({}, "other")], { webhooks: to.webhooks });
     expect(verified(await to.request()).data.error.message).toBe("And then it died.");
   });
@@ -87,7 +87,7 @@ describeWith([redisServer], "webhooks on Redis", () => {
     const job = `${prefix}:queue:{webhooks}:${run.id}.webhook.g0`;
     await expect
       .poll(async () => JSON.parse(await server.client.hget(job, "data")), { timeout: 30_000 })
-      .toEqual({ version: 1, runId: run.id, task: "webhook", generation: 0 });
+      .toEqual({ version: 2, runId: run.id, task: "webhook", generation: 0 });
     await run.delete();
     expect(await server.client.keys(`${prefix}:*:run:*`)).toEqual([]);
   });

@@ -1,26 +1,30 @@
 import Queue from "yocto-queue";
 import type {
   AnyQueue,
+  ConsumeOptions,
   Consumer,
   Job,
   JobCounts,
   JobHandler,
   JobQueue,
-  QueueId,
 } from "../../engine/ports/backend.js";
 import type { LaneLimits, Priority } from "../../pipeline/options.js";
 import { after } from "../../util/async.js";
+import { getOrMake } from "../../util/objects.js";
 import { jobId, queueName } from "../naming.js";
 
-interface Taker {
+const PAUSE_POLL = 50;
+
+interface Taker extends ConsumeOptions {
   readonly handler: JobHandler;
-  readonly concurrency: number;
   readonly inHand: Set<Promise<void>>;
 }
 
 interface Lane {
   /** Most urgent first: live before batch, and runs under way before new ones. */
   readonly waiting: readonly Queue<Job>[];
+  /** By build: jobs whose turn came while a consumer of another build had room. */
+  readonly passedOver: Map<string | undefined, Queue<Job>>;
   readonly takers: Set<Taker>;
   limits: LaneLimits;
   running: number;
@@ -33,6 +37,7 @@ export class MemoryJobQueue implements JobQueue {
   /** Every job that is waiting, running or delayed, with the time at which it was added. */
   readonly #known = new Map<string, number>();
   readonly #delayed = new Map<string, { readonly job: Job; readonly cancel: () => void }>();
+  readonly #redelivered = new WeakSet<Job>();
   #onIdle: (() => void)[] = [];
 
   async add(jobs: readonly Job[]): Promise<void> {
@@ -55,8 +60,8 @@ export class MemoryJobQueue implements JobQueue {
     }
   }
 
-  async isDead(): Promise<boolean> {
-    return false;
+  async stateOf(job: Job): Promise<"queued" | "absent"> {
+    return this.#known.has(jobId(job)) ? "queued" : "absent";
   }
 
   async count(queue: AnyQueue): Promise<JobCounts> {
@@ -78,14 +83,10 @@ export class MemoryJobQueue implements JobQueue {
     return { live: size(0), batch: size(2) };
   }
 
-  async limit(queue: QueueId, limits: LaneLimits): Promise<Consumer> {
-    this.#lane(queue).limits = limits;
-    return { stop: async () => {} };
-  }
-
-  consume(queue: AnyQueue, concurrency: number, handler: JobHandler): Consumer {
+  async consume(queue: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<Consumer> {
     const lane = this.#lane(queue);
-    const taker: Taker = { handler, concurrency, inHand: new Set() };
+    const taker: Taker = { ...options, handler, inHand: new Set() };
+    lane.limits = options.limits ?? {};
     lane.takers.add(taker);
     this.#deliver(lane);
     return {
@@ -114,6 +115,7 @@ export class MemoryJobQueue implements JobQueue {
   #promote(job: Job): void {
     this.#delayed.get(jobId(job))?.cancel();
     this.#delayed.delete(jobId(job));
+    this.#redelivered.add(job);
     this.#offer(job);
   }
 
@@ -123,6 +125,7 @@ export class MemoryJobQueue implements JobQueue {
     if (lane === undefined) {
       lane = {
         waiting: Array.from({ length: 4 }, () => new Queue<Job>()),
+        passedOver: new Map(),
         takers: new Set(),
         limits: {},
         running: 0,
@@ -142,11 +145,11 @@ export class MemoryJobQueue implements JobQueue {
   #deliver(lane: Lane): void {
     for (const taker of lane.takers) {
       while (taker.inHand.size < taker.concurrency) {
-        const job = lane.waiting.find((queue) => queue.size > 0 && this.#hasRoom(lane))?.dequeue();
-        if (job === undefined) return;
+        const job = this.#next(lane, taker);
+        if (job === undefined) break;
         lane.running++;
         lane.period.started++;
-        const work: Promise<void> = taker.handler(job.ticket).then((delay) => {
+        const work: Promise<void> = taker.handler(job.ticket, this.#redelivered.delete(job)).then((delay) => {
           taker.inHand.delete(work);
           lane.running--;
           if (delay === undefined) this.#remove(job);
@@ -155,6 +158,18 @@ export class MemoryJobQueue implements JobQueue {
         });
         taker.inHand.add(work);
       }
+    }
+  }
+
+  #next(lane: Lane, { build, isPaused }: Taker): Job | undefined {
+    if (isPaused?.()) return void after(PAUSE_POLL, () => this.#deliver(lane));
+    for (;;) {
+      const own = lane.passedOver.get(build);
+      const queue = own?.size ? own : lane.waiting.find(({ size }) => size > 0);
+      const job = queue && this.#hasRoom(lane) ? queue.dequeue() : undefined;
+      if (job?.build === undefined || job.build === build) return job;
+      getOrMake(lane.passedOver, job.build, () => new Queue<Job>()).enqueue(job);
+      queueMicrotask(() => this.#deliver(lane));
     }
   }
 

@@ -9,6 +9,9 @@ import {
   type LogBatch,
   type LogPage,
   type NewRun,
+  type OpenTicket,
+  type Restart,
+  type Route,
   type RunQuery,
   type RunStore,
   type Ticket,
@@ -59,17 +62,29 @@ export class MemoryRunStore implements RunStore {
     yield* this.#order.list(query, after);
   }
 
-  async tickets(runId: string): Promise<Ticket[]> {
-    return Array.from(this.#find(runId)?.open ?? [], ([task, { generation }]) => ({
+  async tickets(runId: string): Promise<OpenTicket[]> {
+    return Array.from(this.#find(runId)?.open ?? [], ([task, { generation, route }]) => ({
       runId,
       task,
       generation,
+      route,
     }));
   }
 
-  async reissue(ticket: Ticket): Promise<Ticket | undefined> {
+  async reissue(ticket: Ticket, route?: Route): Promise<OpenTicket | undefined> {
     const open = this.#find(ticket.runId)?.open.get(ticket.task);
-    return open?.generation === ticket.generation ? { ...ticket, generation: ++open.generation } : undefined;
+    if (open?.generation !== ticket.generation) return undefined;
+    open.route = route;
+    return { ...ticket, generation: ++open.generation, route };
+  }
+
+  async restart(restart: Restart): Promise<boolean> {
+    const run = this.#find(restart.spec.id);
+    if (run === undefined || hasEnded(run.record.status)) return false;
+    if ((run.record.spec.generation ?? 0) !== restart.replaces) return false;
+    run.restart(restart);
+    this.#note(run, { log: restart.log, models: [] });
+    return true;
   }
 
   async salvage(runId: string): Promise<Pick<NewRun, "values" | "doneStages">> {
@@ -97,10 +112,12 @@ export class MemoryRunStore implements RunStore {
         open.crashes++;
         if (open.state === "alone") open.loneCrashes++;
       }
+      if (open.epoch === 0) open.opened = run.start(task);
       const parked = open.state === "parked";
       Object.assign(open, {
         epoch: open.epoch + 1,
         parked,
+        afterCrash: isRunning(open),
         state: "running",
         serial: 0,
         claimedAt: now,
@@ -108,14 +125,17 @@ export class MemoryRunStore implements RunStore {
       });
     }
     if (run.record.status === "queued") run.record = { ...run.record, status: "running", startedAt: now };
-    const { epoch, crashes, loneCrashes, parked, readyAt } = open;
+    const { epoch, crashes, loneCrashes, afterCrash, opened, parked, readyAt } = open;
     const input = task === FIRST_TASK ? run.values.get(INPUT_KEY) : undefined;
-    const lease = { runId, task, epoch };
+    const lease = { runId, task, epoch, delivery };
     return {
       spec: run.record.spec,
       lease,
       crashes,
       loneCrashes,
+      afterCrash,
+      build: run.record.build,
+      opened,
       parked,
       readyAt,
       logBytes: run.logBytes,
@@ -127,13 +147,13 @@ export class MemoryRunStore implements RunStore {
     return this.#held(lease) !== undefined;
   }
 
-  async isolate(lease: Lease): Promise<boolean> {
+  async suspect(lease: Lease, suspected: boolean): Promise<boolean> {
     const held = this.#held(lease);
-    if (held !== undefined) held.open.state = "alone";
+    if (held !== undefined) held.open.state = suspected ? "alone" : "running";
     return held !== undefined;
   }
 
-  async protect({ runId, task }: Omit<Lease, "epoch">, duration: number): Promise<void> {
+  async protect({ runId, task }: Pick<Lease, "runId" | "task">, duration: number): Promise<void> {
     const open = this.#find(runId)?.open.get(task);
     if (open !== undefined) open.protection = Math.max(open.protection, duration);
   }
@@ -257,10 +277,10 @@ export class MemoryRunStore implements RunStore {
     return run !== undefined && run.expiresAt > Date.now() ? run : undefined;
   }
 
-  #held({ runId, task, epoch }: Lease): { run: StoredRun; open: OpenTask } | undefined {
+  #held({ runId, task, delivery }: Lease): { run: StoredRun; open: OpenTask } | undefined {
     const run = this.#runs.get(runId);
     const open = run?.open.get(task);
-    return run !== undefined && open !== undefined && isRunning(open) && open.epoch === epoch
+    return run !== undefined && open !== undefined && isRunning(open) && open.delivery === delivery
       ? { run, open }
       : undefined;
   }

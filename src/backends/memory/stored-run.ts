@@ -1,6 +1,14 @@
-import type { Advance, LogEntry, NewRun, Trace } from "../../engine/ports/run-store.js";
+import type { Advance, LogEntry, NewRun, Restart, Route, Trace } from "../../engine/ports/run-store.js";
 import type { RunRecord } from "../../engine/record.js";
-import { stageTaskId, type TaskId } from "../../engine/task.js";
+import {
+  FIRST_TASK,
+  isStageTask,
+  itemsToOpen,
+  parseStageTask,
+  type SpreadCounts,
+  stageTaskId,
+  type TaskId,
+} from "../../engine/task.js";
 
 /** A process has less room for ended runs than Redis has. */
 const LONGEST_RETENTION = 60 * 60_000;
@@ -17,13 +25,11 @@ export interface OpenTask {
   protection: number;
   /** Whether it was parked before the latest claim. */
   parked: boolean;
+  afterCrash: boolean;
   delivery?: string;
-}
-
-interface Spread {
-  readonly width: number;
-  handedOut: number;
-  recorded: number;
+  route?: Route;
+  /** The items that its first claim opened. */
+  opened: readonly TaskId[];
 }
 
 export function isRunning({ state }: OpenTask): boolean {
@@ -40,15 +46,16 @@ export class StoredRun {
   readonly profile: string[] = [];
   logBytes = 0;
   expiresAt = Number.POSITIVE_INFINITY;
-  readonly #spreads = new Map<number, Spread>();
+  readonly #spreads = new Map<number, SpreadCounts>();
   readonly #marks = new Set<string>();
 
-  constructor({ spec, values, doneStages, ready }: NewRun) {
+  constructor({ spec, values, doneStages, ready, build }: NewRun) {
     // Adding a field to a copy takes V8's slow path, so those that every run gets are here from the start.
     this.record = {
       spec,
       status: "queued",
       models: [],
+      build,
       startedAt: undefined,
       endedAt: undefined,
       error: undefined,
@@ -66,7 +73,9 @@ export class StoredRun {
         state: "ready",
         readyAt: Date.now(),
         parked: false,
-        generation: 0,
+        afterCrash: false,
+        opened: [],
+        generation: isStageTask(task) ? (this.record.spec.generation ?? 0) : 0,
         epoch: 0,
         serial: 0,
         crashes: 0,
@@ -78,14 +87,35 @@ export class StoredRun {
     return tasks;
   }
 
-  note({ log, models, profile }: Trace): void {
+  restart({ spec, build, keep }: Restart): void {
+    const kept = new Set(keep);
+    for (const key of this.values.keys()) if (!kept.has(key)) this.values.delete(key);
+    for (const progress of [this.open, this.doneStages, this.#spreads]) progress.clear();
+    this.profile.length = 0;
+    const models = spec.kept ? this.record.models : [];
+    this.record = { ...this.record, spec, build, models, waitingFor: undefined };
+    this.makeReady([FIRST_TASK]);
+  }
+
+  /** Notes a task's first claim. Returns the tasks that became ready. */
+  start(task: TaskId): TaskId[] {
+    const { stage, part } = parseStageTask(task);
+    if (typeof part !== "number") return [];
+    (this.#spreads.get(stage) as SpreadCounts).started++;
+    return this.#openItems(stage);
+  }
+
+  note({ log, models, profile, build }: Trace): void {
+    if (build !== undefined && this.record.build === undefined) this.record = { ...this.record, build };
     if (profile !== undefined) this.profile.push(profile);
     for (const { count, bytes, once } of log) {
       if (once !== undefined && !this.#markOnce(once)) continue;
       this.logBytes += bytes.length;
       this.log.push({ lastSeq: (this.log.at(-1)?.lastSeq ?? 0) + count, bytes });
     }
-    const added = models.filter((model) => this.#markOnce(JSON.stringify(model)));
+    const added = models.filter(
+      ([name, version]) => !this.record.models.some((m) => m[0] === name && m[1] === version),
+    );
     if (added.length > 0) this.record = { ...this.record, models: [...this.record.models, ...added] };
   }
 
@@ -103,15 +133,20 @@ export class StoredRun {
       );
       return this.makeReady(ready.map(({ index }) => stageTaskId({ stage: index, part: "whole" })));
     }
-    if (advance.kind === "spread")
-      this.#spreads.set(stage, { width: advance.width, handedOut: 0, recorded: 0 });
-    const spread = this.#spreads.get(stage) as Spread;
+    if (advance.kind === "spread") {
+      const { width, window } = advance;
+      this.#spreads.set(stage, { width, window, handedOut: 0, started: 0, recorded: 0 });
+    }
+    const spread = this.#spreads.get(stage) as SpreadCounts;
     if (advance.kind === "item") spread.recorded++;
     if (spread.recorded === spread.width) return this.makeReady([stageTaskId({ stage, part: "join" })]);
-    const count = Math.min(advance.kind === "spread" ? advance.window : 1, spread.width - spread.handedOut);
-    return this.makeReady(
-      Array.from({ length: count }, () => stageTaskId({ stage, part: spread.handedOut++ })),
-    );
+    return this.#openItems(stage);
+  }
+
+  #openItems(stage: number): TaskId[] {
+    const spread = this.#spreads.get(stage) as SpreadCounts;
+    const length = itemsToOpen(spread);
+    return this.makeReady(Array.from({ length }, () => stageTaskId({ stage, part: spread.handedOut++ })));
   }
 
   #markOnce(mark: string): boolean {

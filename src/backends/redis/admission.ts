@@ -3,6 +3,7 @@ import { TensorlaneError } from "../../errors.js";
 import type { Priority } from "../../pipeline/options.js";
 import { type DepthLimits, tooDeep } from "../depth.js";
 import { queueName } from "../naming.js";
+import { readDepth } from "./backlog.js";
 import type { Bull } from "./bull.js";
 import type { Durability } from "./durability.js";
 import type { Link } from "./link.js";
@@ -64,11 +65,9 @@ export class RedisAdmission implements Admission {
     const key = `${priority} ${names.join(" ")}`;
     let gauge = this.#depths.get(key);
     if (gauge === undefined) {
-      // Batch jobs carry a BullMQ priority, and are delayed while parked.
-      const states = priority === "live" ? (["waiting"] as const) : (["prioritized", "delayed"] as const);
       gauge = new Gauge(async () => {
         const counts = names.map((name) =>
-          this.#bull.withQueue(name, (queue) => queue.getJobCountByTypes(...states)),
+          this.#bull.withKeys(name, (client, prefix) => readDepth(client, prefix, priority)),
         );
         return {
           level: (await Promise.all(counts)).reduce((a, b) => a + b),
@@ -92,7 +91,7 @@ class Gauge {
   capacity = Number.POSITIVE_INFINITY;
   readonly #measure: () => Promise<Reading>;
   #reading: Promise<Reading> | undefined;
-  #measuredAt = 0;
+  #measuredAt = Number.NEGATIVE_INFINITY;
 
   constructor(measure: () => Promise<Reading>) {
     this.#measure = measure;
@@ -106,14 +105,14 @@ class Gauge {
       if (fits) reading.level += amount;
       return fits;
     };
-    const recent = Date.now() - this.#measuredAt < READING_LIFE ? this.#reading : undefined;
+    const recent = performance.now() - this.#measuredAt < READING_LIFE ? this.#reading : undefined;
     if (recent !== undefined && tryTake(await recent)) return true;
     if (
       this.#reading === undefined ||
       this.#reading === recent ||
-      Date.now() - this.#measuredAt >= READING_LIFE
+      performance.now() - this.#measuredAt >= READING_LIFE
     ) {
-      this.#measuredAt = Date.now();
+      this.#measuredAt = performance.now();
       this.#reading = this.#measure();
       this.#reading.catch(() => (this.#reading = undefined));
     }

@@ -2,17 +2,17 @@ import type { Backend, Connection } from "../../engine/ports/backend.js";
 import type { Address } from "./address.js";
 import { RedisAdmission } from "./admission.js";
 import { Bull } from "./bull.js";
+import { redisClock } from "./clock.js";
 import { type Assessment, Durability } from "./durability.js";
-import { RedisHealthRegistry } from "./health-registry.js";
 import { RedisJobQueue } from "./job-queue.js";
 import { Link } from "./link.js";
-import { RedisPlanRegistry } from "./plan-registry.js";
+import { Manifests } from "./manifests.js";
 import { RedisRunStore } from "./run-store.js";
-import { RedisSenderRegistry } from "./sender-registry.js";
 import { Servers } from "./servers.js";
 import { checkedSettings, type RedisOptions, type Settings } from "./settings.js";
 import { Subscriber } from "./subscriber.js";
-import { startSweeper } from "./sweeper.js";
+import { Sweeper } from "./sweeper.js";
+import { RedisWorkerRegistry } from "./worker-registry.js";
 
 /** What a backend named `redis` connects to. */
 export interface RedisConnection extends Connection {
@@ -37,20 +37,23 @@ function connect(settings: Settings, onError: (error: Error) => void): RedisConn
   const subscriber = new Subscriber(servers);
   const bull = new Bull({ servers, link, keys, lockDuration, onError });
   const durability = new Durability(link, settings, onError);
+  const clock = redisClock(link, keys.sweep);
+  const manifests = new Manifests(link, keys);
+  const workers = new RedisWorkerRegistry({ link, keys, clock, manifests, onError });
   return {
     runs: new RedisRunStore(link, keys, subscriber),
-    jobs: new RedisJobQueue(bull, onError),
+    jobs: new RedisJobQueue({ bull, keys, clock, subscriber, lockDuration, onError }),
     admission: new RedisAdmission(link, bull, durability, maxDepth),
     lockDuration,
-    plans: new RedisPlanRegistry(link, keys, onError),
-    senders: new RedisSenderRegistry(link, keys, onError),
-    health: new RedisHealthRegistry(link, keys, onError),
-    sweep: (newCheck) => startSweeper({ bull, link, keys, onError }, newCheck),
+    workers,
+    clock,
+    sweep: async (newCheck) => new Sweeper({ bull, link, keys, clock, workers, onError }, newCheck),
+    deploymentId: () => manifests.deploymentId(),
     address,
     assess: () => durability.assess(),
     isDurable: () => durability.isDurable,
     async ping() {
-      await Promise.all([link.call((client) => client.ping()), durability.require()]);
+      await Promise.all([link.call((client) => client.ping()), durability.require(), clock.sync()]);
     },
     async close() {
       durability.close();

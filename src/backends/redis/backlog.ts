@@ -1,9 +1,13 @@
 /** Reads the depth and age of a queue from BullMQ's own keys, in a time that hardly grows with the depth. */
 import type { Redis } from "ioredis";
 import type { JobCounts } from "../../engine/ports/backend.js";
+import type { Priority } from "../../pipeline/options.js";
 import { script } from "./script.js";
 
-/** Jobs read at each end of the live list, where one that is delivered again goes back in out of order. */
+/** BullMQ's priority for jobs that continue a run, and for the rest. It serves the lowest first, and equals in order. */
+export const PRIORITY = { live: [0, 1], batch: [2, 3] } as const satisfies Record<Priority, unknown>;
+
+/** Jobs read at each end of the list of priority 0, where one that is delivered again goes back in out of order. */
 const END_SAMPLE = 32;
 /** Past this many, delayed jobs that are due count as batch jobs, since only those are parked in bulk. */
 const DUE_SAMPLE = 500;
@@ -17,33 +21,34 @@ type Reply = [
   batchAge: number,
 ];
 
+/** Priority 0 is a list. The others share a set, in which a score is the priority times 2^32, plus a counter. */
+const COUNTING = `#!lua flags=no-writes
+local wait, prioritized, delayed, active = unpack(KEYS)
+local batch = redis.call('ZCOUNT', prioritized, ${PRIORITY.batch[0]} * 2^32, '+inf')
+local count = { live = redis.call('LLEN', wait) + redis.call('ZCARD', prioritized) - batch, batch = batch }
+`;
+
+const depth = script<number>(
+  "depth",
+  `${COUNTING} return count[ARGV[1]] + (ARGV[1] == 'batch' and redis.call('ZCARD', delayed) or 0)`,
+);
+
 const measure = script<Reply>(
   "backlog",
-  `#!lua flags=no-writes
-local wait, prioritized, delayed, active = unpack(KEYS)
+  `${COUNTING}
 local prefix, now = ARGV[1], tonumber(ARGV[2])
-local count = { live = redis.call('LLEN', wait), batch = redis.call('ZCARD', prioritized) }
 local oldest = { live = now, batch = now }
 local function see(id)
-  local added, priority, options = unpack(redis.call('HMGET', prefix .. id, 'timestamp', 'priority', 'opts'))
-  local kind = (tonumber(priority) or 0) == 0 and 'live' or 'batch'
+  local added, priority = unpack(redis.call('HMGET', prefix .. id, 'timestamp', 'priority'))
+  local kind = (tonumber(priority) or 0) < ${PRIORITY.batch[0]} and 'live' or 'batch'
   oldest[kind] = math.min(oldest[kind], tonumber(added) or now)
-  return kind, options or ''
+  return kind
 end
 local function seeAll(ids) for _, id in ipairs(ids) do see(id) end end
 
--- New runs join the list on the left and runs under way on the right, so its oldest job is where the two meet.
-local low, high = 0, count.live - 1
-while low <= high do
-  local middle = math.floor((low + high) / 2)
-  local _, options = see(redis.call('LINDEX', wait, middle))
-  if string.find(options, '"lifo":true', 1, true) then high = middle - 1 else low = middle + 1 end
-end
 seeAll(redis.call('LRANGE', wait, 0, ${END_SAMPLE - 1}))
 seeAll(redis.call('LRANGE', wait, ${-END_SAMPLE}, -1))
-
--- A score is the priority times 2^32, plus a counter.
-for priority = 1, 2 do
+for priority = 1, ${PRIORITY.batch[1]} do
   seeAll(redis.call('ZRANGEBYSCORE', prioritized, priority * 2^32, '+inf', 'LIMIT', 0, 1))
 end
 
@@ -63,9 +68,17 @@ return {
 );
 
 /** `prefix` begins each key of the queue. */
-export async function readBacklog(client: Redis, prefix: string): Promise<JobCounts> {
-  const keys = ["wait", "prioritized", "delayed", "active"].map((name) => prefix + name);
-  const reply = await measure(client, keys, [prefix, Date.now()]);
+export async function readBacklog(client: Redis, prefix: string, now: number): Promise<JobCounts> {
+  const reply = await measure(client, keysOf(prefix), [prefix, now]);
   const [live, batch, delayed, active, liveAgeMs, batchAgeMs] = reply;
   return { live, batch, delayed, active, liveAgeMs, batchAgeMs };
+}
+
+/** The jobs of one priority that wait. Parked ones count as batch jobs. */
+export function readDepth(client: Redis, prefix: string, priority: Priority): Promise<number> {
+  return depth(client, keysOf(prefix), [priority]);
+}
+
+function keysOf(prefix: string): string[] {
+  return ["wait", "prioritized", "delayed", "active"].map((name) => prefix + name);
 }

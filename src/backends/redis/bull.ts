@@ -1,5 +1,5 @@
-import { setImmediate } from "node:timers/promises";
-import { DelayedError, type Job, type Processor, Queue, Worker } from "bullmq";
+import { setImmediate, setTimeout } from "node:timers/promises";
+import { DelayedError, type Job, type Processor, Queue, Worker, type WorkerOptions } from "bullmq";
 import slotOf from "cluster-key-slot";
 import type { Redis, RedisOptions } from "ioredis";
 import type { Consumer } from "../../engine/ports/backend.js";
@@ -16,11 +16,38 @@ const CLOSE_TIME_LIMIT = 2000;
 /** A job fails only when Redis or a worker misbehaves. It is kept for an operator to see, and replaced. */
 const KEEP_FAILED = { age: 24 * 60 * 60, count: 1000 };
 
-/** A BullMQ worker that was waiting for a job when it was paused would still take one. */
-class PausableWorker extends Worker {
-  protected override async moveToActive(token: string, name?: string): Promise<Job> {
+/** How soon a worker with no room asks again. */
+const ROOM_POLL = 50;
+
+export interface Capacity {
+  readonly concurrency: number;
+  /** While this returns false, the worker takes no job. */
+  readonly hasRoom: () => boolean;
+}
+
+/** BullMQ's own pause will not do: a worker that was waiting for a job would still take one. */
+class GatedWorker<Data> extends Worker<Data> {
+  readonly #hasRoom: () => boolean;
+
+  constructor(name: string, processor: Processor<Data>, options: WorkerOptions, hasRoom: () => boolean) {
+    super(name, processor, options);
+    this.#hasRoom = hasRoom;
+  }
+
+  protected override async moveToActive(token: string, name?: string): Promise<Job<Data>> {
+    const mayTake = (): boolean => !this.isPaused() && this.#hasRoom();
+    if (!mayTake() && !this.isPaused()) await setTimeout(ROOM_POLL);
     // BullMQ itself gives undefined for an empty queue, whatever its types say.
-    return this.isPaused() ? (undefined as unknown as Job) : super.moveToActive(token, name);
+    return mayTake() ? super.moveToActive(token, name) : (undefined as unknown as Job<Data>);
+  }
+
+  /** BullMQ fetches the next job in the call that completes this one. */
+  override processJob(
+    job: Job<Data>,
+    token: string,
+    mayFetch = (): boolean => true,
+  ): Promise<void | Job<Data>> {
+    return super.processJob(job, token, () => mayFetch() && this.#hasRoom());
   }
 }
 
@@ -53,12 +80,16 @@ export class Bull {
   }
 
   /** `handle` gives the milliseconds after which its job should come again, or `undefined` to complete it. */
-  work(name: string, concurrency: number, handle: (data: unknown) => Promise<number | void>): Consumer {
+  work<Data>(
+    name: string,
+    { concurrency, hasRoom }: Capacity,
+    handle: (job: Job<Data>) => Promise<number | undefined>,
+  ): Consumer {
     const { servers, link, keys, lockDuration, onError } = this.#settings;
     const { connection, disconnectAll } = workerConnection(servers, slotOf(tagged(name)));
     const inHand = new Set<Promise<unknown>>();
-    const processor: Processor = async (job, token) => {
-      const work = handle(job.data).finally(() => inHand.delete(work));
+    const processor: Processor<Data> = async (job, token) => {
+      const work = handle(job).finally(() => inHand.delete(work));
       inHand.add(work);
       const delay = await work;
       corkIfBusy(connection.stream, inHand.size);
@@ -66,7 +97,7 @@ export class Bull {
       await job.moveToDelayed(Date.now() + delay, token);
       throw new DelayedError();
     };
-    const worker = new PausableWorker(tagged(name), processor, {
+    const options: WorkerOptions = {
       connection,
       prefix: keys.queues,
       concurrency,
@@ -81,7 +112,8 @@ export class Bull {
       runRetryDelay: 1000,
       // A frozen worker can swallow the wake-up for a job. The others then find it within this many seconds.
       drainDelay: 1,
-    });
+    };
+    const worker = new GatedWorker(tagged(name), processor, options, hasRoom);
     let stopping = false;
     worker.on("error", (error) => {
       // The run's record settles who may finish a job whose lock was lost, and the engine says why it was.

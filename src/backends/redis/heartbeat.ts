@@ -4,12 +4,6 @@ const HEARTBEAT_INTERVAL = 5000;
 /** The silence after which a worker counts as gone. */
 export const HEARTBEAT_LIFE = 3 * HEARTBEAT_INTERVAL;
 
-/** Opens a script with `now`. Redis's own clock decides what is recent and alive, since workers' clocks may differ. */
-export const WITH_CLOCK = `#!lua flags=allow-oom
-local time = redis.call('TIME')
-local now = time[1] * 1000 + time[2] / 1000
-`;
-
 /** Calls `beat` now and then at intervals, so that what it writes comes back if Redis loses it. */
 export async function keepAlive(
   beat: () => Promise<unknown>,

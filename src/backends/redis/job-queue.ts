@@ -1,89 +1,227 @@
-import type { JobsOptions, Queue } from "bullmq";
+/**
+ * Every job goes to its lane's queue, which so keeps one order and one set of limits. A worker that gets a job of another
+ * build forwards it to a queue of that build, whose workers take it before any other.
+ */
+import type { Job as BullJob, Queue } from "bullmq";
+import pLimit from "p-limit";
 import type {
   AnyQueue,
+  Clock,
+  ConsumeOptions,
   Consumer,
   Job,
   JobCounts,
   JobHandler,
   JobQueue,
-  QueueId,
 } from "../../engine/ports/backend.js";
 import type { Ticket } from "../../engine/ports/run-store.js";
 import type { LaneLimits } from "../../pipeline/options.js";
 import { unsupportedVersion } from "../../util/version.js";
 import { jobId, queueName } from "../naming.js";
-import { readBacklog } from "./backlog.js";
+import { PRIORITY, readBacklog } from "./backlog.js";
 import type { Bull } from "./bull.js";
+import { NOW } from "./clock.js";
 import { keepAlive } from "./heartbeat.js";
+import type { Keys } from "./keys.js";
+import { LaneGate } from "./lane-limits.js";
+import { buildQueueName, markInUse } from "./queue-keys.js";
+import { script } from "./script.js";
+import type { Subscriber } from "./subscriber.js";
 
-const JOB_VERSION = 1;
-/** A newer release's job comes back after this long, perhaps to a worker that can read it. */
-const NEWER_JOB_DELAY = 1000;
+/** Version 1 has no `build`, and other priorities: none for a live job, and 1 or 2 for a batch job. */
+const JOB_VERSION = 2;
+/** A job that cannot be handled just now comes back after this long, perhaps to a worker that can. */
+const RETRY_DELAY = 1000;
 
 interface JobData extends Ticket {
-  readonly version: typeof JOB_VERSION;
+  readonly version: 1 | typeof JOB_VERSION;
+  readonly build?: string;
+  /** It had been handed out before it was forwarded. */
+  readonly redelivered?: boolean;
+}
+
+/**
+ * BullMQ's own call searches the whole queue. BullMQ also times a delay by the clock of the worker that set it, and one
+ * that is fast puts the job off by that much more: such a job is made due here. A score is the time, times 2^12.
+ */
+const readState = script<Buffer>(
+  "jobState",
+  `#!lua flags=allow-oom${NOW}
+local job, delayed = unpack(KEYS)
+local added, finished, delay = unpack(redis.call('HMGET', job, 'timestamp', 'finishedOn', 'delay'))
+if not added then return 'absent' end
+if finished then return 'dead' end
+local due = tonumber(redis.call('ZSCORE', delayed, ARGV[1]) or 0) / 2^12
+if due > now + tonumber(delay or 0) + 1000 then redis.call('ZADD', delayed, string.format('%.0f', now * 2^12), ARGV[1]) end
+return 'queued'`,
+);
+
+export interface JobQueueParts {
+  readonly bull: Bull;
+  readonly keys: Keys;
+  readonly clock: Clock;
+  readonly subscriber: Subscriber;
+  readonly lockDuration: number;
+  readonly onError: (error: Error) => void;
 }
 
 export class RedisJobQueue implements JobQueue {
-  readonly #bull: Bull;
-  readonly #onError: (error: Error) => void;
+  readonly #parts: JobQueueParts;
 
-  constructor(bull: Bull, onError: (error: Error) => void) {
-    this.#onError = onError;
-    this.#bull = bull;
+  constructor(parts: JobQueueParts) {
+    this.#parts = parts;
   }
 
   async add(jobs: readonly Job[]): Promise<void> {
+    const { bull, clock } = this.#parts;
     const added = jobs.map((job) => {
-      const data: JobData = { version: JOB_VERSION, ...job.ticket };
-      return this.#bull.withQueue(queueName(job.queue), (queue) =>
-        queue.add(job.ticket.task, data, optionsFor(job)),
-      );
+      const data: JobData = { version: JOB_VERSION, ...job.ticket, build: job.build };
+      const priority = PRIORITY[job.priority][job.continues ? 0 : 1];
+      const options = { jobId: jobId(job), priority, timestamp: clock.now() };
+      return bull.withQueue(queueName(job.queue), (queue) => queue.add(job.ticket.task, data, options));
     });
     await Promise.all(added);
   }
 
   async remove(jobs: readonly Job[]): Promise<void> {
-    await Promise.all(
-      jobs.map((job) => this.#bull.withQueue(queueName(job.queue), (queue) => queue.remove(jobId(job)))),
+    const remove = async (job: Job): Promise<void> => {
+      // Opening a queue makes its keys, and most builds never have one.
+      for (const name of queuesOf(job))
+        if ((await this.#stateIn(name, job)) !== "absent")
+          await this.#parts.bull.withQueue(name, (queue) => queue.remove(jobId(job)));
+    };
+    await Promise.all(jobs.map(remove));
+  }
+
+  async stateOf(job: Job): Promise<"queued" | "dead" | "absent"> {
+    for (const name of queuesOf(job)) {
+      const state = await this.#stateIn(name, job);
+      if (state !== "absent") return state;
+    }
+    return "absent";
+  }
+
+  async count(id: AnyQueue): Promise<JobCounts> {
+    const { bull, clock } = this.#parts;
+    const name = queueName(id);
+    await clock.sync();
+    const ofBuilds = await bull.withKeys(name, (client, prefix) => client.smembers(`${prefix}builds`));
+    const counts = await Promise.all(
+      [name, ...ofBuilds].map((one) =>
+        bull.withKeys(one, (client, prefix) => readBacklog(client, prefix, clock.now())),
+      ),
     );
+    return counts.reduce((a, b) => ({
+      live: a.live + b.live,
+      batch: a.batch + b.batch,
+      delayed: a.delayed + b.delayed,
+      active: a.active + b.active,
+      liveAgeMs: Math.max(a.liveAgeMs, b.liveAgeMs),
+      batchAgeMs: Math.max(a.batchAgeMs, b.batchAgeMs),
+    }));
   }
 
-  async isDead(job: Job): Promise<boolean> {
-    const state = await this.#bull.withQueue(queueName(job.queue), (queue) => queue.getJobState(jobId(job)));
-    return state === "failed" || state === "completed";
-  }
+  async consume(id: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<Consumer> {
+    const { bull, keys, subscriber, lockDuration, onError } = this.#parts;
+    const { concurrency, build, limits = {}, isPaused = () => false } = options;
+    const name = queueName(id);
+    const own = build === undefined ? undefined : buildQueueName(name, build);
+    const slots = pLimit(concurrency);
+    const workers = new Map<string, Consumer>();
+    let gate: LaneGate | undefined;
+    let stopped = false;
 
-  count(id: AnyQueue): Promise<JobCounts> {
-    return this.#bull.withKeys(queueName(id), readBacklog);
-  }
-
-  /** Repeated, so that after a deploy the limits are those of the workers that remain. */
-  limit(id: QueueId, { concurrency, rate }: LaneLimits): Promise<Consumer> {
-    const apply = (queue: Queue): Promise<unknown> =>
-      Promise.all([
-        concurrency === undefined ? queue.removeGlobalConcurrency() : queue.setGlobalConcurrency(concurrency),
-        rate === undefined ? queue.removeGlobalRateLimit() : queue.setGlobalRateLimit(rate.max, rate.per),
-      ]);
-    return keepAlive(() => this.#bull.withQueue(queueName(id), apply), this.#onError);
-  }
-
-  consume(queue: AnyQueue, concurrency: number, handler: JobHandler): Consumer {
-    return this.#bull.work(queueName(queue), concurrency, async (data) => {
-      const { version, runId, task, generation } = data as JobData;
-      if (version !== JOB_VERSION) {
-        this.#onError(unsupportedVersion("job", version, JOB_VERSION));
-        return NEWER_JOB_DELAY;
+    const handle = async (job: BullJob<JobData>): Promise<number | undefined> => {
+      const { version, runId, task, generation, build: wanted = build } = job.data;
+      if (version !== 1 && version !== JOB_VERSION) {
+        onError(unsupportedVersion("job", version, JOB_VERSION));
+        return RETRY_DELAY;
       }
-      return handler({ runId, task, generation });
-    });
+      // A batch job of version 1 that has a live job's place.
+      if (version === 1 && job.priority === PRIORITY.live[1])
+        return job.changePriority({ priority: PRIORITY.batch[0] }).then(() => 0);
+      const redelivered = job.attemptsStarted > 1 || job.data.redelivered === true;
+      if (wanted !== undefined && wanted !== build) return this.#forward(name, wanted, job, redelivered);
+      const run = (): Promise<number | undefined> => handler({ runId, task, generation }, redelivered);
+      return slots(() => (gate ? gate.pass(run, () => stopped) : run()));
+    };
+    const serve = async (queue: string): Promise<void> => {
+      // Repeated, so that after a deploy the limits are those of the workers that remain.
+      await Promise.all([bull.withQueue(queue, (one) => setLimits(one, limits)), markInUse(bull, queue)]);
+      if (stopped || workers.has(queue)) return;
+      const hasRoom = (): boolean =>
+        !isPaused() && (queue === own || slots.activeCount + slots.pendingCount < concurrency);
+      workers.set(queue, bull.work(queue, { concurrency, hasRoom }, handle));
+    };
+    // A build's queue costs two connections, so it is served only once a job has been forwarded there.
+    const serveOwn = async (): Promise<void> => {
+      if (own && (await bull.withKeys(own, (client, prefix) => client.exists(`${prefix}meta`))))
+        await serve(own);
+    };
+    const stopListening =
+      own === undefined
+        ? undefined
+        : await subscriber.listen(
+            keys.forwardChannel(own),
+            () => void (workers.has(own) || serveOwn().catch(() => {})),
+          );
+    const stopWorkers = async (): Promise<void> => {
+      stopped = true;
+      stopListening?.();
+      await Promise.all(Array.from(workers.values(), (worker) => worker.stop()));
+      await gate?.stop();
+    };
+    if (limits.concurrency ?? limits.rate) gate = new LaneGate(bull, name, limits, lockDuration);
+    const heartbeat = await keepAlive(() => Promise.all([serve(name), serveOwn()]), onError).catch(
+      async (error: unknown) => {
+        await stopWorkers();
+        throw error;
+      },
+    );
+    return { stop: () => heartbeat.stop().then(stopWorkers) };
+  }
+
+  async #forward(
+    from: string,
+    build: string,
+    job: BullJob<JobData>,
+    redelivered: boolean,
+  ): Promise<number | undefined> {
+    const { bull, keys, onError } = this.#parts;
+    const name = buildQueueName(from, build);
+    const { id: jobId, priority, timestamp } = job;
+    try {
+      await bull.withQueue(name, (queue) =>
+        queue.add(job.name, { ...job.data, redelivered }, { jobId, priority, timestamp }),
+      );
+      await bull.withKeys(from, (client, prefix) =>
+        Promise.all([client.sadd(`${prefix}builds`, name), client.publish(keys.forwardChannel(name), "")]),
+      );
+      return undefined;
+    } catch (error) {
+      onError(error as Error);
+      return RETRY_DELAY;
+    }
+  }
+
+  async #stateIn(queue: string, job: Job): Promise<"queued" | "dead" | "absent"> {
+    const id = jobId(job);
+    const state = await this.#parts.bull.withKeys(queue, (client, prefix) =>
+      readState(client, [prefix + id, `${prefix}delayed`], [id]),
+    );
+    return String(state) as "queued" | "dead" | "absent";
   }
 }
 
-/** BullMQ takes jobs with no priority first, then the lowest number. */
-function optionsFor(job: Job): JobsOptions {
-  const id = jobId(job);
-  return job.priority === "live"
-    ? { jobId: id, lifo: job.continues }
-    : { jobId: id, priority: job.continues ? 1 : 2 };
+/** Where a job may be, in the order that it passes through them, so that looking in turn never misses it. */
+function queuesOf({ queue, build }: Job): string[] {
+  const name = queueName(queue);
+  return build === undefined ? [name] : [name, buildQueueName(name, build)];
+}
+
+function setLimits(queue: Queue, { concurrency, rate }: LaneLimits): Promise<unknown> {
+  return Promise.all([
+    concurrency === undefined ? queue.removeGlobalConcurrency() : queue.setGlobalConcurrency(concurrency),
+    rate === undefined ? queue.removeGlobalRateLimit() : queue.setGlobalRateLimit(rate.max, rate.per),
+  ]);
 }

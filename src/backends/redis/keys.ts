@@ -3,7 +3,14 @@ import type { RunIndex } from "../../engine/ports/run-store.js";
 export const SHARDS = 64;
 
 export type RunKeys = [record: string, open: string, values: string, log: string, profile: string];
-export type IndexKeys = [due: string, expiring: string, all: string, active: string, stopped: string];
+export type IndexKeys = [
+  due: string,
+  urgent: string,
+  expiring: string,
+  all: string,
+  active: string,
+  stopped: string,
+];
 
 /** Lua that names a run's other keys, given its record. Each key that is sent costs ioredis more than this does. */
 export const RUN_KEYS = `
@@ -13,7 +20,7 @@ local open, values, log, profile = record .. ':open', record .. ':values', recor
 /** The same for the indexes of its shard. */
 export const INDEX_KEYS = `
 local shard = string.match(record, '^[^}]*}:')
-local due, expiring, all = shard .. 'due', shard .. 'expiring', shard .. 'all'
+local due, urgent, expiring, all = shard .. 'due', shard .. 'urgent', shard .. 'expiring', shard .. 'all'
 local active, stopped, ended = shard .. 'active', shard .. 'stopped', shard .. 'ended'`;
 
 /** Names in Redis. A run's keys share a hash tag with its shard's indexes, so one script can write them all. */
@@ -39,17 +46,17 @@ export class Keys {
   }
 
   /**
-   * Sorted sets of run ids. `due` has unfinished runs by when the sweeper should next look at them, `expiring` has
-   * ended runs by when their retention passes, and the others are by when a run was created. `ended` is a hash instead,
-   * which counts runs by `PIPELINE STATUS`.
+   * Sorted sets of run ids. `urgent` has unfinished live runs by when the sweeper should next look at them, and `due` the
+   * other unfinished runs. `expiring` has ended runs by when their retention passes, and the others are by when a run
+   * was created. `ended` is a hash instead, which counts runs by `PIPELINE STATUS`.
    */
-  index(name: RunIndex | "due" | "expiring" | "ended", shard: number): string {
+  index(name: RunIndex | "due" | "urgent" | "expiring" | "ended", shard: number): string {
     return `${this.prefix}:{${shard}}:${name}`;
   }
 
   /** The sorted sets. */
   indexes(shard: number): IndexKeys {
-    const names = ["due", "expiring", "all", "active", "stopped"] as const;
+    const names = ["due", "urgent", "expiring", "all", "active", "stopped"] as const;
     return names.map((name) => this.index(name, shard)) as IndexKeys;
   }
 
@@ -59,9 +66,9 @@ export class Keys {
     return [...this.run(runId), ...this.indexes(shard), this.index("ended", shard)];
   }
 
-  plans(pipeline: string): [manifests: string, registered: string, workers: string] {
+  plans(pipeline: string): [manifests: string, registered: string, served: string] {
     const base = `${this.prefix}:plans:{${pipeline}}`;
-    return [`${base}:manifests`, `${base}:registered`, `${base}:workers`];
+    return [`${base}:manifests`, `${base}:registered`, `${base}:served`];
   }
 
   /** The set of their names. */
@@ -69,14 +76,13 @@ export class Keys {
     return `${this.prefix}:pipelines`;
   }
 
-  /** The workers that deliver webhooks, by when each counts as gone. */
-  get senders(): string {
-    return `${this.prefix}:senders`;
+  get workers(): string[] {
+    return ["records", "live", "gone", "stamp"].map((name) => `${this.prefix}:{workers}:${name}`);
   }
 
-  /** What each worker says of its models, and when each counts as gone. */
-  get health(): [reports: string, workers: string] {
-    return [`${this.prefix}:{health}:reports`, `${this.prefix}:{health}:workers`];
+  /** A hash with the time of the last sweep, and what it noted for the next. */
+  get sweep(): string {
+    return `${this.prefix}:sweep`;
   }
 
   /** A hash that says whether this Redis was accepted for the deployment. */
@@ -96,6 +102,11 @@ export class Keys {
   /** Where one connection hears of the ends of the runs that it submitted. */
   inboxChannel(connectionId: string): string {
     return `${this.prefix}:inbox:${connectionId}`;
+  }
+
+  /** Where the workers of a build hear that its queue has a job. */
+  forwardChannel(queue: string): string {
+    return `${this.prefix}:forwarded:${queue}`;
   }
 
   get stopChannel(): string {

@@ -1,8 +1,7 @@
 import { Link } from "./link.js";
+import { scanQueues } from "./queue-keys.js";
 import { Servers } from "./servers.js";
 import { checkedSettings, type RedisOptions } from "./settings.js";
-
-const KEYS_PER_SCAN = 5000;
 
 /** What BullMQ's `new Queue(name, { prefix, connection })` needs. */
 export interface QueueName {
@@ -21,10 +20,8 @@ export async function listQueues(url: string, options: RedisOptions = {}): Promi
     for (const slot of (await link.masters()).values()) {
       let cursor = "0";
       do {
-        const [next, found] = await link.callAt(slot, (client) =>
-          client.scan(cursor, "MATCH", `${prefix}:{*}:meta`, "COUNT", KEYS_PER_SCAN),
-        );
-        for (const key of found) names.add(key.slice(prefix.length + 1, -":meta".length));
+        const [next, found] = await scanQueues(link, keys, slot, cursor);
+        for (const name of found) names.add(name);
         cursor = next;
       } while (cursor !== "0");
     }

@@ -1,7 +1,7 @@
 import type { Listed, RunQuery } from "../../engine/ports/run-store.js";
 import { type ListPosition, newestFirst, type RunRecord } from "../../engine/record.js";
 import { fitsQuery } from "../../engine/run-query.js";
-import { hasCode } from "../../errors.js";
+import { passOverNewer } from "../../util/version.js";
 import { type Keys, SHARDS } from "./keys.js";
 import type { Link } from "./link.js";
 import { script } from "./script.js";
@@ -89,11 +89,6 @@ async function* readAll(
       yield record !== undefined && fitsQuery(record, query) ? { position, record } : { position, passed: 1 };
     }
   }
-}
-
-/** In a rolling deploy, one run of a newer release must not hide all the others. */
-function passOverNewer(error: unknown): undefined {
-  if (!hasCode(error, "unsupported_version")) throw error;
 }
 
 /** Text that the JSON of a fitting run's spec must hold. */

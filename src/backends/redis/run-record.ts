@@ -20,17 +20,22 @@ export interface TaskState {
   readonly state: "ready" | "running" | "alone" | "parked";
   /** Whether it was parked before the latest claim. */
   readonly parked: boolean;
+  readonly afterCrash: boolean;
   readonly readyAt?: number;
+  /** The items that its first claim opened. */
+  readonly opened?: readonly string[];
+  /** As JSON. */
+  readonly route?: string;
 }
 
 export function parseSpec(json: Buffer | string): RunSpec {
   const spec = JSON.parse(String(json)) as RunSpec;
-  checkFormatVersion("run record", spec.version, RECORD_VERSION);
+  if (spec.version !== 1) checkFormatVersion("run record", spec.version, RECORD_VERSION);
   return spec;
 }
 
 export function parseRecord(fields: Fields): RunRecord | undefined {
-  const { spec, status, startedAt, endedAt, error, waitingFor, delivery, erased } = fields;
+  const { spec, status, startedAt, endedAt, error, waitingFor, delivery, erased, build } = fields;
   if (spec === undefined) return undefined;
   return {
     spec: parseSpec(spec),
@@ -41,6 +46,7 @@ export function parseRecord(fields: Fields): RunRecord | undefined {
     waitingFor: waitingFor === undefined ? undefined : (JSON.parse(waitingFor) as string),
     models: namesAfter("model:", fields).map((name) => JSON.parse(name) as ModelVersion),
     delivery: delivery === undefined ? undefined : (JSON.parse(delivery) as Delivery),
+    build,
     erased: erased !== undefined,
   };
 }

@@ -1,4 +1,3 @@
-import { firstCheckAt } from "../../engine/lifecycle.js";
 import {
   type Claim,
   type Commit,
@@ -9,12 +8,16 @@ import {
   type LogBatch,
   type LogPage,
   type NewRun,
+  type OpenTicket,
+  type Restart,
+  type Route,
   type RunQuery,
   type RunStore,
   type Ticket,
   type Trace,
 } from "../../engine/ports/run-store.js";
 import type { Delivery, ListPosition, RunRecord, RunSpec, RunStatus } from "../../engine/record.js";
+import { nextCheckAt } from "../../engine/sweep.js";
 import type { TaskId } from "../../engine/task.js";
 import { asBuffer } from "../../util/buffer.js";
 import { Inbox } from "./inbox.js";
@@ -41,20 +44,22 @@ export class RedisRunStore implements RunStore {
     this.#inbox = new Inbox(subscriber, keys);
   }
 
-  async create({ spec, values, doneStages, ready, watched }: NewRun): Promise<RunSpec | undefined> {
+  async create({ spec, values, doneStages, ready, watched, build }: NewRun): Promise<RunSpec | undefined> {
     const { id, createdAt } = spec;
     const inbox = watched ? this.#inbox.channel : "";
     const given = {
       id,
       createdAt,
-      now: createdAt,
-      checkAt: firstCheckAt(spec),
+      checkAt: nextCheckAt(spec, createdAt),
+      live: spec.priority === "live",
+      build: build === undefined ? undefined : true,
       inbox,
       doneStages,
       ready,
       values: values.size,
     };
-    const existing = await this.#run(scripts.create, id, given, [JSON.stringify(spec), ...valueData(values)]);
+    const data = [JSON.stringify(spec), ...valueData(values), ...(build === undefined ? [] : [build])];
+    const existing = await this.#run(scripts.create, id, given, data);
     return existing === null ? undefined : parseSpec(existing);
   }
 
@@ -66,19 +71,43 @@ export class RedisRunStore implements RunStore {
     return listRuns(this.#link, this.#keys, query, after, (runId) => this.read(runId));
   }
 
-  async tickets(runId: string): Promise<Ticket[]> {
+  async tickets(runId: string): Promise<OpenTicket[]> {
     const [, open] = this.#keys.run(runId);
     const tasks = Object.entries(await this.#link.call((client) => client.hgetall(open)));
-    return tasks.map(([task, state]) => ({
-      runId,
-      task,
-      generation: (JSON.parse(state) as TaskState).generation,
-    }));
+    return tasks.map(([task, state]) => {
+      const { generation, route } = JSON.parse(state) as TaskState;
+      return {
+        runId,
+        task,
+        generation,
+        route: route === undefined ? undefined : (JSON.parse(route) as Route),
+      };
+    });
   }
 
-  async reissue(ticket: Ticket): Promise<Ticket | undefined> {
-    const generation = await this.#run(scripts.reissue, ticket.runId, ticket);
-    return generation === null ? undefined : { ...ticket, generation };
+  async reissue({ runId, task, generation }: Ticket, route?: Route): Promise<OpenTicket | undefined> {
+    const next = await this.#run(
+      scripts.reissue,
+      runId,
+      { task, generation },
+      route ? [JSON.stringify(route)] : [],
+    );
+    return next === null ? undefined : { runId, task, generation: next, route };
+  }
+
+  async restart({ spec, replaces, build, keep, log }: Restart): Promise<boolean> {
+    const trace = { log, models: [], build };
+    const { id, generation, kept } = spec;
+    const given = this.#describe(id, trace, {
+      replaces,
+      generation,
+      keep: keep.length,
+      keepsModels: kept && true,
+    });
+    return (
+      (await this.#run(scripts.restart, id, given, [JSON.stringify(spec), ...keep, ...traceData(trace)])) ===
+      1
+    );
   }
 
   async salvage(runId: string): Promise<Pick<NewRun, "values" | "doneStages">> {
@@ -96,28 +125,33 @@ export class RedisRunStore implements RunStore {
   }
 
   async claim({ runId, task, generation }: Ticket, delivery: string): Promise<Claim | "busy" | undefined> {
-    const reply = await this.#run(scripts.claim, runId, { task, generation, delivery, now: Date.now() });
+    const reply = await this.#run(scripts.claim, runId, { task, generation, delivery });
     if (reply === null) return undefined;
     if (reply === 0) return "busy";
-    const [stored, state, logBytes, claimed] = reply;
+    const [stored, state, logBytes, claimed, build] = reply;
+    const spec = parseSpec(stored);
     const input = claimed === 1 ? (await this.load(runId, [INPUT_KEY]))[0] : claimed;
     // The run has ended since, and its values are freed.
     if (input === undefined) return undefined;
-    const spec = parseSpec(stored);
     const {
       epoch,
       crashes,
       loneCrashes,
+      afterCrash,
+      opened = [],
       parked,
       readyAt = spec.createdAt,
     } = JSON.parse(String(state)) as TaskState;
-    const lease = { runId, task, epoch };
+    const lease = { runId, task, epoch, delivery };
     return {
       spec,
       readyAt,
       lease,
       crashes,
       loneCrashes,
+      afterCrash,
+      build: build?.toString(),
+      opened,
       parked,
       logBytes,
       input: input ?? undefined,
@@ -128,11 +162,12 @@ export class RedisRunStore implements RunStore {
     return (await this.#run(scripts.holds, lease.runId, lease)) === 1;
   }
 
-  async isolate(lease: Lease): Promise<boolean> {
-    return (await this.#run(scripts.restate, lease.runId, { ...lease, state: "alone" })) === 1;
+  async suspect(lease: Lease, suspected: boolean): Promise<boolean> {
+    const state = suspected ? "alone" : "running";
+    return (await this.#run(scripts.restate, lease.runId, { ...lease, state })) === 1;
   }
 
-  async protect({ runId, task }: Omit<Lease, "epoch">, duration: number): Promise<void> {
+  async protect({ runId, task }: Pick<Lease, "runId" | "task">, duration: number): Promise<void> {
     await this.#run(scripts.protect, runId, { task, duration });
   }
 
@@ -144,12 +179,12 @@ export class RedisRunStore implements RunStore {
   }
 
   async append(
-    { runId, task, epoch }: Lease,
+    { runId, task, delivery }: Lease,
     serial: number,
     log: readonly LogBatch[],
   ): Promise<number | undefined> {
     const trace = { log, models: [] };
-    const given = this.#describe(runId, trace, { task, epoch, serial });
+    const given = this.#describe(runId, trace, { task, delivery, serial });
     return (await this.#run(scripts.append, runId, given, traceData(trace))) ?? undefined;
   }
 
@@ -162,9 +197,9 @@ export class RedisRunStore implements RunStore {
     return (await this.#run(scripts.noteDelivery, lease.runId, lease, [JSON.stringify(delivery)])) === 1;
   }
 
-  async commit({ runId, task, epoch }: Lease, commit: Commit): Promise<TaskId[] | undefined> {
+  async commit({ runId, task, delivery }: Lease, commit: Commit): Promise<TaskId[] | undefined> {
     const { values, advance } = commit;
-    const given = this.#describe(runId, commit, { task, epoch, advance, values: values.size });
+    const given = this.#describe(runId, commit, { task, delivery, advance, values: values.size });
     return (await this.#run(scripts.commit, runId, given, [...valueData(values), ...traceData(commit)]))?.map(
       String,
     );
@@ -173,10 +208,10 @@ export class RedisRunStore implements RunStore {
   async end(runId: string, end: End, lease?: Lease): Promise<TaskId[] | undefined> {
     const { pipeline, status, error, closing, keepFor } = end;
     const { stopChannel } = this.#keys;
-    const { task, epoch } = lease ?? {};
+    const { task, delivery } = lease ?? {};
     const given = this.#describe(runId, end, {
       task,
-      epoch,
+      delivery,
       pipeline,
       status,
       closing,
@@ -237,13 +272,13 @@ export class RedisRunStore implements RunStore {
   }
 
   /** Adds to `given` what a script needs in order to take `traceData`. */
-  #describe(runId: string, { log, models, profile }: Trace, given: object): object {
+  #describe(runId: string, { log, models, profile, build }: Trace, given: object): object {
     const batches = log.map(({ count, once }) => ({ count, once }));
     return Object.assign(given, {
       id: runId,
-      now: Date.now(),
       channel: this.#keys.logChannel(runId),
       models: models.length,
+      build: build === undefined ? undefined : true,
       profile: profile === undefined ? undefined : true,
       log: batches,
     });
@@ -268,10 +303,10 @@ function valueData(values: ReadonlyMap<string, Uint8Array>): ScriptArgument[] {
   return data;
 }
 
-function traceData({ log, models, profile }: Trace): ScriptArgument[] {
+function traceData({ log, models, profile, build }: Trace): ScriptArgument[] {
   return [
     ...models.map((model) => JSON.stringify(model)),
-    ...(profile === undefined ? [] : [profile]),
+    ...[build, profile].filter((text) => text !== undefined),
     ...log.map(({ bytes }) => asBuffer(bytes)),
   ];
 }

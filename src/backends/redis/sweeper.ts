@@ -1,86 +1,187 @@
-import type { Consumer, RunCheck } from "../../engine/ports/backend.js";
+import { Deployment } from "../../engine/deployment.js";
+import type { Clock, Consumer, RunCheck } from "../../engine/ports/backend.js";
+import type { WorkerRegistry } from "../../engine/ports/workers.js";
 import type { Bull } from "./bull.js";
-import { keepAlive } from "./heartbeat.js";
+import { NOW } from "./clock.js";
 import { type Keys, SHARDS } from "./keys.js";
 import type { Link } from "./link.js";
+import { deleteUnusedQueue, scanQueues } from "./queue-keys.js";
 import { script } from "./script.js";
 
-const QUEUE = "sweeper";
 const SWEEP_INTERVAL = 5000;
-/** Bounds the work of one sweep. What is left stays due for the next. */
-const RUNS_PER_SHARD = 25;
+/** The milliseconds that a sweep may spend on live runs, and then on batch runs. What is left stays due for the next. */
+const TIME_FOR = { urgent: 3000, due: 500 } as const;
+/** Few enough that the worker's own jobs get their turns between rounds. */
+const RUNS_PER_SHARD = 4;
 const EXPIRED_PER_SHARD = 2000;
 const RECHECK_AFTER_ERROR = 60_000;
+const ALL_SHARDS = Array.from({ length: SHARDS }, (_, shard) => shard);
 
-/** Takes expired runs out of the indexes, and gives the unfinished runs that are due for a check. */
-const tidyShard = script<Buffer[]>(
+/** Gives a sweep to the first worker that asks once it is due, with what the last sweep noted. */
+const takeTurn = script<Buffer[] | null>(
+  "takeSweep",
+  `#!lua flags=allow-oom${NOW}
+local since = now - tonumber(redis.call('HGET', KEYS[1], 'at') or 0)
+if since >= 0 and since < ${SWEEP_INTERVAL * 0.9} then return false end
+redis.call('HSET', KEYS[1], 'at', now)
+return redis.call('HGETALL', KEYS[1])`,
+);
+
+const note = script<number>(
+  "noteSweep",
+  `#!lua flags=allow-oom\nreturn redis.call('HSET', KEYS[1], unpack(ARGV))`,
+);
+
+/** Takes expired runs out of the indexes. */
+const tidyShard = script<null>(
   "tidyShard",
-  `#!lua flags=allow-oom
-local due, expiring, all, _, stopped = unpack(KEYS)
-local expired = redis.call('ZRANGEBYSCORE', expiring, '-inf', ARGV[1], 'LIMIT', 0, ${EXPIRED_PER_SHARD})
+  `#!lua flags=allow-oom${NOW}
+local _, _, expiring, all, _, stopped = unpack(KEYS)
+local expired = redis.call('ZRANGEBYSCORE', expiring, '-inf', now, 'LIMIT', 0, ${EXPIRED_PER_SHARD})
 if #expired > 0 then
   for _, index in ipairs({ expiring, all, stopped }) do redis.call('ZREM', index, unpack(expired)) end
 end
-return redis.call('ZRANGEBYSCORE', due, '-inf', ARGV[1], 'LIMIT', 0, ${RUNS_PER_SHARD})`,
+return false`,
+);
+
+/** XX: a run that has been retired meanwhile stays out of the index. */
+const putOff = script<number>(
+  "putOffCheck",
+  `#!lua flags=allow-oom\nreturn redis.call('ZADD', KEYS[1], 'XX', unpack(ARGV))`,
+);
+
+/** One step of a scan that makes due each unfinished run whose plan, or pinned build, is not among those given. */
+const hastenUnsettled = script<Buffer>(
+  "hastenUnsettled",
+  `#!lua flags=allow-oom${NOW}
+local due, urgent, _, _, active = unpack(KEYS)
+local settled = {}
+for at = 3, #ARGV do settled[ARGV[at]] = true end
+local cursor, found = unpack(redis.call('ZSCAN', active, ARGV[1], 'COUNT', 500))
+for at = 1, #found, 2 do
+  local spec, build = unpack(redis.call('HMGET', ARGV[2] .. found[at], 'spec', 'build'))
+  local name = spec and string.match(spec, '"fingerprint":"(%x+)"')
+  if name and build and string.find(spec, '"pins":true', 1, true) then name = name .. ' ' .. build end
+  if name and not settled[name] then
+    for _, index in ipairs({ due, urgent }) do redis.call('ZADD', index, 'XX', 'LT', now, found[at]) end
+  end
+end
+return cursor`,
 );
 
 export interface SweeperParts {
   readonly bull: Bull;
   readonly link: Link;
   readonly keys: Keys;
+  readonly clock: Clock;
+  readonly workers: WorkerRegistry;
   readonly onError: (error: Error) => void;
 }
 
-/** A BullMQ job scheduler gives each sweep to one of the workers. */
-export async function startSweeper(parts: SweeperParts, newCheck: () => RunCheck): Promise<Consumer> {
-  const { bull, onError } = parts;
-  const schedule = await keepAlive(
-    () =>
-      bull.withQueue(QUEUE, async (queue) => {
-        const {
-          active = 0,
-          delayed = 0,
-          waiting = 0,
-        } = await queue.getJobCounts("active", "delayed", "waiting");
-        if (active + delayed + waiting > 0) return;
-        const opts = { removeOnComplete: true, removeOnFail: true };
-        await queue.upsertJobScheduler("sweep", { every: SWEEP_INTERVAL }, { opts });
-      }),
-    onError,
-  );
-  let stopped = false;
-  const worker = bull.work(QUEUE, 1, async () => {
-    const check = newCheck();
-    for (let shard = 0; shard < SHARDS && !stopped; shard++) await sweepShard(parts, shard, check);
-  });
-  return {
-    async stop() {
-      stopped = true;
-      await Promise.all([schedule.stop(), worker.stop()]);
-    },
-  };
-}
+/** What sweeps pass on to each other: `settled`, and the cursor of a scan of each master, by its address. */
+type Notes = ReadonlyMap<string, string>;
 
-async function sweepShard(
-  { link, keys, onError }: SweeperParts,
-  shard: number,
-  check: RunCheck,
-): Promise<void> {
-  const indexes = keys.indexes(shard);
-  const [index] = indexes;
-  const due = await link.call((client) => tidyShard(client, indexes, [Date.now()]));
-  const checks = due.map(String).map(async (runId) => {
-    // One run that cannot be read must not keep the others waiting behind it.
-    const next = await check(runId).catch((error: unknown) => {
-      onError(error as Error);
-      return Date.now() + RECHECK_AFTER_ERROR;
-    });
-    // XX: a run that has ended meanwhile stays out of the index.
-    await link.call<unknown>((client) =>
-      next === undefined
-        ? Promise.all(indexes.map((key) => client.zrem(key, runId)))
-        : client.zadd(index, "XX", next, runId),
+/** Every worker offers to sweep, and Redis's clock says whose turn it is. */
+export class Sweeper implements Consumer {
+  readonly #parts: SweeperParts;
+  readonly #newCheck: () => RunCheck;
+  readonly #timer = setInterval(() => this.#offer(), SWEEP_INTERVAL);
+  #sweeping: Promise<void> | undefined;
+  #stopped = false;
+
+  constructor(parts: SweeperParts, newCheck: () => RunCheck) {
+    this.#parts = parts;
+    this.#newCheck = newCheck;
+    this.#offer();
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    clearInterval(this.#timer);
+    await this.#sweeping;
+  }
+
+  #offer(): void {
+    this.#sweeping ??= this.#sweep()
+      .catch((error: Error) => (this.#stopped ? undefined : this.#parts.onError(error)))
+      .finally(() => (this.#sweeping = undefined));
+  }
+
+  async #sweep(): Promise<void> {
+    const { link, keys } = this.#parts;
+    const fields = (await link.call((client) => takeTurn(client, [keys.sweep], [])))?.map(String);
+    if (fields === undefined) return;
+    const notes = new Map(
+      fields.flatMap((name, at) => (at % 2 === 0 ? [[name, fields[at + 1] as string]] : [])),
     );
-  });
-  await Promise.all(checks);
+    await this.#noticeDeploy(notes);
+    const check = this.#newCheck();
+    await this.#checkDue("urgent", check);
+    await this.#checkDue("due", check);
+    if (this.#stopped) return;
+    await Promise.all(
+      ALL_SHARDS.map((shard) => link.call((client) => tidyShard(client, keys.indexes(shard), []))),
+    );
+    await this.#tidyQueues(notes);
+  }
+
+  /** A run that has waited long is checked seldom, but should move as soon as its workers have been gone long enough. */
+  async #noticeDeploy(notes: Notes): Promise<void> {
+    const { link, keys } = this.#parts;
+    const settled = (await Deployment.read(this.#parts)).settledBuilds();
+    if (notes.get("settled") === JSON.stringify(settled)) return;
+    // First, so that the next sweeps do not start the same scan. Should it be cut short, the usual checks remain.
+    await this.#note("settled", JSON.stringify(settled));
+    const scans = ALL_SHARDS.map(async (shard) => {
+      let cursor = "0";
+      do {
+        const args = [cursor, keys.records(shard), ...settled];
+        cursor = String(await link.call((client) => hastenUnsettled(client, keys.indexes(shard), args)));
+      } while (cursor !== "0" && !this.#stopped);
+    });
+    await Promise.all(scans);
+  }
+
+  async #checkDue(index: keyof typeof TIME_FOR, check: RunCheck): Promise<void> {
+    const until = performance.now() + TIME_FOR[index];
+    for (let shards = ALL_SHARDS; shards.length > 0 && performance.now() < until && !this.#stopped; ) {
+      const checked = await Promise.all(shards.map((shard) => this.#checkShard(index, shard, check)));
+      shards = shards.filter((_, at) => checked[at] === RUNS_PER_SHARD);
+    }
+  }
+
+  /** Returns how many runs it checked. */
+  async #checkShard(name: keyof typeof TIME_FOR, shard: number, check: RunCheck): Promise<number> {
+    const { link, keys, clock, onError } = this.#parts;
+    const index = keys.index(name, shard);
+    const due = await link.call((client) =>
+      client.zrangebyscore(index, "-inf", clock.now(), "LIMIT", 0, RUNS_PER_SHARD),
+    );
+    const checks = due.map(async (runId) => {
+      // One run that cannot be read must not keep the others waiting behind it.
+      const next = await check(runId).catch((error: unknown) => {
+        onError(error as Error);
+        return clock.now() + RECHECK_AFTER_ERROR;
+      });
+      if (next !== undefined) return [next, runId];
+      await link.call((client) => Promise.all(keys.indexes(shard).map((key) => client.zrem(key, runId))));
+      return [];
+    });
+    const times = (await Promise.all(checks)).flat();
+    if (times.length > 0) await link.call((client) => putOff(client, [index], times));
+    return due.length;
+  }
+
+  async #tidyQueues(notes: Notes): Promise<void> {
+    const { link, keys, bull } = this.#parts;
+    for (const [address, slot] of await link.masters()) {
+      const [cursor, names] = await scanQueues(link, keys, slot, notes.get(address) ?? "0");
+      await Promise.all(names.map((name) => deleteUnusedQueue(bull, name.slice(1, -1))));
+      await this.#note(address, cursor);
+    }
+  }
+
+  async #note(name: string, value: string): Promise<void> {
+    await this.#parts.link.call((client) => note(client, [this.#parts.keys.sweep], [name, value]));
+  }
 }

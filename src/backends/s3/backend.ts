@@ -3,7 +3,6 @@ import type { Backend, Connection } from "../../engine/ports/backend.js";
 import { invalidConfig } from "../../errors.js";
 import { isCount } from "../../pipeline/checks.js";
 import { checkOptionNames } from "../../util/option-names.js";
-import { deploymentId } from "./deployment.js";
 import { checkedFolder, type S3Folder } from "./folder.js";
 import { RunObjects } from "./run-objects.js";
 import { OffloadingRuns } from "./run-store.js";
@@ -36,7 +35,7 @@ function offload(
   minBytes: number,
   onError: (error: Error) => void,
 ): Connection {
-  const objects = new RunObjects(folder, deploymentId(connection.plans));
+  const objects = new RunObjects(folder, () => connection.deploymentId());
   const runs = new OffloadingRuns({ runs: connection.runs, objects, minBytes, onError });
   return {
     ...connection,

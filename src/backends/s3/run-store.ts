@@ -1,5 +1,14 @@
 import { Interruption } from "../../engine/lifetime.js";
-import type { Claim, Commit, End, Lease, NewRun, RunStore, Ticket } from "../../engine/ports/run-store.js";
+import type {
+  Claim,
+  Commit,
+  End,
+  Lease,
+  NewRun,
+  Restart,
+  RunStore,
+  Ticket,
+} from "../../engine/ports/run-store.js";
 import { hasEnded, type RunSpec } from "../../engine/record.js";
 import type { TaskId } from "../../engine/task.js";
 import { hasCode, messageOf } from "../../errors.js";
@@ -108,6 +117,13 @@ export class OffloadingRuns implements Partial<RunStore> {
     const ready = await this.#runs.end(runId, end, lease);
     this.#tidy(runId, freed);
     return ready;
+  }
+
+  async restart(restart: Restart): Promise<boolean> {
+    const before = await this.#pointersOf(restart.spec.id);
+    const restarted = await this.#runs.restart(restart);
+    this.#tidy(restart.spec.id, before);
+    return restarted;
   }
 
   /** Waits for the deletions that are under way. */

@@ -1,5 +1,4 @@
 import type { Connection, Consumer, RunCheck } from "../../engine/ports/backend.js";
-import type { RunStore } from "../../engine/ports/run-store.js";
 import { hasCode } from "../../errors.js";
 import { pointersIn } from "./pointer.js";
 import { GRACE, type RunObjects } from "./run-objects.js";
@@ -25,7 +24,7 @@ export async function sweepWithObjects(
   let sweeping: Promise<void> | undefined;
   const sweeper = await connection.sweep(() => {
     const share = crypto.randomUUID().slice(0, 2);
-    sweeping ??= sweepObjects(connection.runs, objects, share, stopping.signal)
+    sweeping ??= sweepObjects(connection, objects, share, stopping.signal)
       .catch(onError)
       .finally(() => (sweeping = undefined));
     return newCheck();
@@ -39,15 +38,15 @@ export async function sweepWithObjects(
   };
 }
 
-/** Deletes the old objects that no record points to. `runs` is the store that holds the pointers. */
+/** Deletes the old objects that no record points to. The connection is the one that holds the pointers. */
 export async function sweepObjects(
-  runs: RunStore,
+  { runs, clock }: Connection,
   objects: RunObjects,
   idPrefix: string,
   signal?: AbortSignal,
 ): Promise<void> {
   for await (const page of objects.pages(idPrefix)) {
-    const old = page.filter(({ writtenAt }) => Date.now() - writtenAt > GRACE);
+    const old = page.filter(({ writtenAt }) => clock.now() - writtenAt > GRACE);
     const recorded = new Set<string>();
     for (const runId of new Set(old.map((object) => object.runId))) {
       if (signal?.aborted) return;

@@ -1,4 +1,5 @@
 /** The `runs` commands that change runs. */
+import { Deployment } from "../../engine/deployment.js";
 import { hasCode, invalidConfig, messageOf, TensorlaneError, toTensorlaneError } from "../../errors.js";
 import type { Client } from "../../runtime/client.js";
 import type { RunHandle } from "../../runtime/run-handle.js";
@@ -87,10 +88,8 @@ function batchOf({ priority, retryOf, labels }: RunInfo): string | undefined {
 }
 
 /** The current plan's fingerprint, if it has a live worker. */
-async function servedPlan({ connection: { plans } }: Client, pipeline: string): Promise<string | undefined> {
-  return (await plans.servedQueues(pipeline)).length > 0
-    ? (await plans.find(pipeline))?.fingerprint
-    : undefined;
+async function servedPlan({ connection }: Client, pipeline: string): Promise<string | undefined> {
+  return (await Deployment.read(connection)).current(pipeline)?.fingerprint;
 }
 
 /** Ctrl-C takes effect between two runs, so that it leaves none cancelled and not yet retried. */

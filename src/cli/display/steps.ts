@@ -57,6 +57,8 @@ export function stepDisplay(label: string | undefined): (event: RunEvent) => voi
         return line(paint.yellow("↻"), name, `trying again after: ${event.error.message}`);
       case "stage.retried":
         return line(paint.yellow("↻"), event.stage + index, "the stage starts again");
+      case "run.restarted":
+        return line(paint.yellow("↻"), "run", `starts again: ${event.reason}`);
       case "run.waiting":
         return line(paint.yellow("…"), name, `waiting: ${event.reason}`);
       default:

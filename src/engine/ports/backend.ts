@@ -1,8 +1,7 @@
 import type { LaneLimits, Priority } from "../../pipeline/options.js";
-import type { Manifest } from "../../plan/manifest.js";
-import type { ModelHealth } from "./inference.js";
 import type { Observer } from "./observer.js";
 import type { RunStore, Ticket } from "./run-store.js";
+import type { WorkerRegistry } from "./workers.js";
 
 /** There is one queue for each plan and lane. */
 export interface QueueId {
@@ -20,16 +19,30 @@ export interface Job {
   readonly queue: AnyQueue;
   readonly ticket: Ticket;
   readonly priority: Priority;
-  /** It continues a run, and so goes before jobs of its priority that would start one. */
+  /** It continues a run, and so goes before the other jobs of its priority. Otherwise the order is first in, first out. */
   readonly continues: boolean;
+  /** If given, only a consumer of this build gets it. */
+  readonly build?: string;
 }
 
-/** Gives the milliseconds after which the job should be delivered again, or `undefined` when it is done with. */
-export type JobHandler = (ticket: Ticket) => Promise<number | undefined>;
+/**
+ * `redelivered` says that the job was handed out before. Returns the milliseconds after which it should be delivered
+ * again, or `undefined` when it is done with.
+ */
+export type JobHandler = (ticket: Ticket, redelivered: boolean) => Promise<number | undefined>;
 
 export interface Consumer {
   /** Takes no more work, and waits for what is in hand. */
   stop(): Promise<void>;
+}
+
+export interface ConsumeOptions {
+  readonly concurrency: number;
+  readonly build?: string;
+  /** They hold across all consumers of the queue, whatever their builds. */
+  readonly limits?: LaneLimits;
+  /** While this returns true, the consumer leaves jobs in the queue. */
+  readonly isPaused?: () => boolean;
 }
 
 /** `live` and `batch` are waiting, with delayed jobs that are due. An age is that of the oldest of them, or 0. */
@@ -41,17 +54,10 @@ export interface JobQueue {
   add(jobs: readonly Job[]): Promise<void>;
   /** Takes out those that are not being worked on. */
   remove(jobs: readonly Job[]): Promise<void>;
-  /** Whether the queue holds this job but will never deliver it. */
-  isDead(job: Job): Promise<boolean>;
+  /** A `dead` job is held, but will never be delivered. */
+  stateOf(job: Job): Promise<"queued" | "dead" | "absent">;
   count(queue: AnyQueue): Promise<JobCounts>;
-  /** Keeps limits in force on a queue, for every consumer. */
-  limit(queue: QueueId, limits: LaneLimits): Promise<Consumer>;
-  consume(queue: AnyQueue, concurrency: number, handler: JobHandler): Consumer;
-}
-
-export interface ServedPlan {
-  readonly manifest: Manifest;
-  readonly lanes: readonly string[];
+  consume(queue: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<Consumer>;
 }
 
 export interface Admission {
@@ -59,34 +65,12 @@ export interface Admission {
   admit(queues: readonly QueueId[], priority: Priority, bytes: number): Promise<void>;
 }
 
-export interface PlanRegistry {
-  /** Publishes manifests, and shows that their lanes have a live worker until stopped. */
-  register(plans: readonly ServedPlan[]): Promise<Consumer>;
-  /** The names of all that were ever registered, in order. */
-  pipelines(): Promise<string[]>;
-  /** The queues of a pipeline, once for each live worker. */
-  servedQueues(pipeline: string): Promise<QueueId[]>;
-  /** The plan registered last among those with a live worker, else among all. */
-  find(pipeline: string): Promise<Manifest | undefined>;
-  /** The plan of a run, unless it was never registered or has made room for newer ones. */
-  get(plan: Omit<QueueId, "lane">): Promise<Manifest | undefined>;
-}
-
-/** The processes that deliver webhooks. */
-export interface SenderRegistry {
-  /** Shows that there is one, until stopped. */
-  register(): Promise<Consumer>;
-  hasAny(): Promise<boolean>;
-}
-
-/** What one worker knows of the models of its pipelines. `model` is a name and a version. */
-export type HealthReport = readonly (ModelHealth & { readonly pipeline: string; readonly model: string })[];
-
-export interface HealthRegistry {
-  /** Keeps what `probe` says on show, until stopped. */
-  publish(probe: () => Promise<HealthReport>): Promise<Consumer>;
-  /** One for each live worker. */
-  reports(): Promise<HealthReport[]>;
+/** The backend's time, by which all processes agree on deadlines, whatever their own clocks say. */
+export interface Clock {
+  /** Milliseconds since 1970. */
+  readonly now: () => number;
+  /** Reads the backend's time, unless that was done lately. A worker's registration keeps doing so. */
+  readonly sync: () => Promise<void> | void;
 }
 
 /** Looks after one unfinished run, and gives the time at which to look again, if the run still exists. */
@@ -95,9 +79,8 @@ export type RunCheck = (runId: string) => Promise<number | undefined>;
 export interface Connection {
   readonly runs: RunStore;
   readonly jobs: JobQueue;
-  readonly plans: PlanRegistry;
-  readonly senders: SenderRegistry;
-  readonly health: HealthRegistry;
+  readonly workers: WorkerRegistry;
+  readonly clock: Clock;
   readonly admission: Admission;
   /** Present where the process keeps metrics or a log. */
   readonly observer?: Observer;
@@ -107,6 +90,8 @@ export interface Connection {
   readonly lockDuration?: number;
   /** Takes part in checking unfinished runs, for what a crash left between two writes. Each sweep makes a check. */
   sweep(newCheck: () => RunCheck): Promise<Consumer>;
+  /** A random id that tells this backend's data from any other's. */
+  deploymentId(): Promise<string>;
   /** Whether runs would outlast a crash, as far as is known. Absent where they never do. */
   isDurable?(): boolean;
   /** Rejects if the backend cannot be reached, or is refused because it could lose runs. */

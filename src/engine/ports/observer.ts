@@ -20,7 +20,7 @@ export type Observation =
   | { readonly type: "job.retried"; readonly stage: string; readonly attempt: number }
   | { readonly type: "job.parked"; readonly lane: string }
   /** Only in the process that ended it. */
-  | { readonly type: "run.ended"; readonly ending: Ending };
+  | { readonly type: "run.ended"; readonly ending: Ending; readonly durationMs: number };
 
 /** How metrics and logs hear from the engine. It must be quick, and must not throw. */
 export type Observer = (spec: RunSpec, observation: Observation) => void;

@@ -15,6 +15,8 @@ export interface NewRun {
   readonly values: ReadonlyMap<string, Uint8Array>;
   readonly doneStages: readonly number[];
   readonly ready: readonly TaskId[];
+  /** The build that a retry is pinned to from the start. */
+  readonly build?: string;
   /** Whether this connection has called `watchOwn` for it. */
   readonly watched?: boolean;
   /** As in `SubmitOptions`. */
@@ -28,11 +30,26 @@ export interface Ticket {
   readonly generation: number;
 }
 
+/** The workers of one plan and lane and, if it is given, of one build. */
+export interface Route {
+  readonly fingerprint: string;
+  readonly lane: string;
+  readonly build?: string;
+}
+
+export interface OpenTicket extends Ticket {
+  /** Where its job was sent, if not where its run's jobs go. */
+  readonly route?: Route;
+}
+
 /** The right to record a task. It lapses when the task is claimed again, recorded, or its run ends. */
 export interface Lease {
   readonly runId: string;
   readonly task: TaskId;
+  /** Counts the task's claims. */
   readonly epoch: number;
+  /** Names the claim. An epoch would not: a run that restarts, or a new one with its id, counts afresh. */
+  readonly delivery: string;
 }
 
 export interface Claim {
@@ -40,12 +57,17 @@ export interface Claim {
   readonly lease: Lease;
   /** Earlier claims of this task that neither recorded nor released it. */
   readonly crashes: number;
-  /** Those of them that had their worker to themselves. */
+  /** Those of them in which it was its worker's suspect. */
   readonly loneCrashes: number;
+  /** Whether the last claim was such a crash. */
+  readonly afterCrash: boolean;
+  /** As in `RunRecord`. */
+  readonly build?: string;
+  /** The items of a spread map that became ready as this one began. The claimer queues them. */
+  readonly opened: readonly TaskId[];
   /** Whether an outage made the last claim give the task back. */
   readonly parked: boolean;
   readonly logBytes: number;
-  /** When the task became ready, by the clock of the process that made it so. */
   readonly readyAt: number;
   /** Only for the first task, which clears it once it is read: a claim lasts as long as its task. */
   input?: Uint8Array;
@@ -79,9 +101,9 @@ export type Advance =
       readonly stage: number;
       readonly successors: readonly { readonly index: number; readonly after: readonly number[] }[];
     }
-  /** The first `window` of `width` items or, with no items, the join. */
+  /** The first of `width` items, of which `window` may be open at once, or with no items the join. See `itemsToOpen`. */
   | { readonly kind: "spread"; readonly stage: number; readonly width: number; readonly window: number }
-  /** The next item that was not handed out or, after the last one is recorded, the join. */
+  /** Further items or, after the last one is recorded, the join. */
   | { readonly kind: "item"; readonly stage: number }
   /** Nothing. If this was the last of the run's closing tasks, its retention starts. */
   | { readonly kind: "retire"; readonly keepFor: number };
@@ -93,6 +115,8 @@ export interface Trace {
   readonly models: readonly ModelVersion[];
   /** Its profile, encoded. */
   readonly profile?: string;
+  /** Of its worker. The run's record keeps the first. */
+  readonly build?: string;
 }
 
 export interface Commit extends Trace {
@@ -108,6 +132,18 @@ export interface End extends Trace {
   /** The tasks that it makes ready. Retention is put off until all are recorded. */
   readonly closing: readonly TaskId[];
   readonly keepFor: number;
+}
+
+/** Starts an unfinished run again, from its first task. */
+export interface Restart {
+  /** Its `generation` is above that of every ticket so far. */
+  readonly spec: RunSpec;
+  /** The generation of the spec that it replaces. */
+  readonly replaces: number;
+  readonly build?: string;
+  /** The keys of the values that stay. */
+  readonly keep: readonly string[];
+  readonly log: readonly LogBatch[];
 }
 
 /** `stopped` is failed or cancelled. */
@@ -141,9 +177,11 @@ export interface RunStore {
   read(runId: string): Promise<RunRecord | undefined>;
   /** In the order of `newestFirst`, from the run that follows `after`. */
   list(query: RunQuery, after?: ListPosition): AsyncIterable<Listed>;
-  tickets(runId: string): Promise<Ticket[]>;
+  tickets(runId: string): Promise<OpenTicket[]>;
   /** Moves a ticket to its next generation, unless it is out of date. */
-  reissue(ticket: Ticket): Promise<Ticket | undefined>;
+  reissue(ticket: Ticket, route?: Route): Promise<OpenTicket | undefined>;
+  /** Returns false, and changes nothing, if the run has ended or another restart came first. */
+  restart(restart: Restart): Promise<boolean>;
   /** What a retry can start from. */
   salvage(runId: string): Promise<Pick<NewRun, "values" | "doneStages">>;
   /** Erases an ended run, and drops its webhook. If its onEnd is still to run, the values go now and the rest after that. */
@@ -155,10 +193,10 @@ export interface RunStore {
    */
   claim(ticket: Ticket, delivery: string): Promise<Claim | "busy" | undefined>;
   holds(lease: Lease): Promise<boolean>;
-  /** Notes that the task now has its worker to itself. Gives whether the lease holds. */
-  isolate(lease: Lease): Promise<boolean>;
+  /** Notes whether a crash would now be this task's fault. Returns whether the lease holds. */
+  suspect(lease: Lease, suspected: boolean): Promise<boolean>;
   /** Keeps each claim of the task, whoever has it, from being replaced in its first `duration` milliseconds. */
-  protect(task: Omit<Lease, "epoch">, duration: number): Promise<void>;
+  protect(task: Pick<Lease, "runId" | "task">, duration: number): Promise<void>;
   load(runId: string, keys: readonly string[]): Promise<(Uint8Array | undefined)[]>;
   /** `serial` counts this lease's appends from 1. Gives the log's size in bytes. */
   append(lease: Lease, serial: number, log: readonly LogBatch[]): Promise<number | undefined>;

@@ -25,9 +25,9 @@ export class JobRecorder {
   bytesOut = 0;
   /** Set once the job's run is known, if anything observes it. */
   observe: ((observation: Observation) => void) | undefined;
-  readonly #startedAt = Date.now();
+  readonly #startedAt: number;
   /** The wall clock can be set back, and gives only whole milliseconds. */
-  readonly #clockOffset = this.#startedAt - performance.now();
+  readonly #clockOffset: number;
   readonly #steps: StepEntry[] = [];
   readonly #executions = new Map<string, number>();
   readonly #unlisted = new Map<string, Writable<UnlistedSteps>>();
@@ -40,7 +40,9 @@ export class JobRecorder {
   #claimMs: number | undefined;
 
   /** Unless its profile is `kept`, it lists no step, and so none is weighed. */
-  constructor(kept: boolean, loop: LoopClock | undefined) {
+  constructor(kept: boolean, loop: LoopClock | undefined, startedAt: number) {
+    this.#startedAt = startedAt;
+    this.#clockOffset = startedAt - performance.now();
     this.#kept = kept;
     this.#loop = kept ? loop : undefined;
     this.#loopAtStart = this.#loop?.mark() ?? 0;
@@ -130,7 +132,7 @@ export class JobRecorder {
       lane: facts.lane,
       worker: facts.worker,
       attempt: facts.attempt,
-      // Another machine's clock may be ahead.
+      // The backend's clock is known only to within a round trip.
       readyAt: Math.min(facts.readyAt, this.#startedAt),
       startedAt: this.#startedAt,
       durationMs: this.now() - this.#startedAt,

@@ -47,10 +47,12 @@ export class JobTrace {
   readonly #claim: Claim;
   readonly #runs: RunStore;
   readonly #startedAt = Date.now();
+  readonly #waited: number;
   #parent = ROOT_CONTEXT;
   #span: Span | undefined;
 
-  constructor(claim: Claim, runs: RunStore) {
+  constructor(claim: Claim, runs: RunStore, now: number) {
+    this.#waited = Math.max(now - claim.readyAt, 0);
     this.#claim = claim;
     this.#runs = runs;
   }
@@ -97,14 +99,14 @@ export class JobTrace {
   }
 
   #start(startTime?: number): Span {
-    const { spec, lease, crashes, readyAt } = this.#claim;
+    const { spec, lease, crashes } = this.#claim;
     const { stage, part } = parseStageTask(lease.task);
     const attributes = messaging("process", spec);
     attributes["messaging.message.id"] = `${spec.id}.${lease.task}`;
     attributes["tensorlane.stage"] = lease.task === END_TASK ? "onEnd" : spec.stages[stage]?.name;
     attributes["tensorlane.lane"] = laneOf(spec, lease.task);
     attributes["tensorlane.attempt"] = crashes + 1;
-    attributes["tensorlane.queue_wait_ms"] = Math.max(this.#startedAt - readyAt, 0);
+    attributes["tensorlane.queue_wait_ms"] = this.#waited;
     if (typeof part === "number") attributes["tensorlane.index"] = [part];
     const options = { kind: SpanKind.CONSUMER, attributes, startTime };
     return startSpan(`process ${spec.pipeline}`, options, this.#parent);

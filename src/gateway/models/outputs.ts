@@ -13,7 +13,12 @@ import { tensorAt } from "./inputs.js";
 const JSON_TEXT: TensorSpec = { datatype: "BYTES", shape: [1] };
 const MOST_ELEMENTS_REPEATED = 16_384;
 /** These have no value, but say that earlier values are void, or that later ones are missing. */
-const NOTICES: readonly RunEvent["type"][] = ["step.retried", "stage.retried", "log.truncated"];
+const NOTICES: readonly RunEvent["type"][] = [
+  "step.retried",
+  "stage.retried",
+  "run.restarted",
+  "log.truncated",
+];
 
 type Path = readonly string[];
 

@@ -49,6 +49,7 @@ export const COMPONENTS: Readonly<Record<string, JsonSchema>> = {
       startedAt: time,
       endedAt: time,
       retryOf: RUN_ID,
+      build: text,
       waitingFor: text,
       webhook: { type: "object" },
       output: {},

@@ -2,6 +2,7 @@
 
 import type { Context } from "hono";
 import { queueName } from "../../backends/naming.js";
+import { Deployment } from "../../engine/deployment.js";
 import type { JobCounts, QueueId } from "../../engine/ports/backend.js";
 import { healthOf } from "../../observe/model-health.js";
 import type { Manifest } from "../../plan/manifest.js";
@@ -37,7 +38,7 @@ export async function listModels(c: Context, service: Service): Promise<Response
       users.set(declaration, (users.get(declaration) ?? new Set<string>()).add(pipeline));
     }
   }
-  const reports = await service.settings.client.connection.health.reports();
+  const reports = await service.settings.client.connection.workers.health();
   const models = Array.from(users, ([declaration, pipelines]) => {
     const model = JSON.parse(declaration) as { name: string; version?: string };
     return { ...model, pipelines: [...pipelines], health: healthOf(model, pipelines, reports) };
@@ -50,7 +51,10 @@ async function queuesOf(
   { settings }: Service,
   { pipeline, fingerprint, stages }: Manifest,
 ): Promise<(QueueId & { workers: number })[]> {
-  const served = await settings.client.connection.plans.servedQueues(pipeline);
+  const { plans } = await Deployment.read(settings.client.connection);
+  const served = plans
+    .filter((plan) => plan.pipeline === pipeline)
+    .flatMap((plan) => plan.lanes.map((lane) => ({ pipeline, fingerprint: plan.fingerprint, lane })));
   const all = [...stages.fused.map(({ lane }) => ({ pipeline, fingerprint, lane })), ...served];
   return Array.from(new Map(all.map((queue) => [queueName(queue), queue])), ([name, queue]) => ({
     ...queue,

@@ -24,12 +24,12 @@ export async function getMetrics(c: Context, service: Service): Promise<Response
 }
 
 async function deploymentMetrics(service: Service): Promise<string> {
-  const { runs, health } = service.settings.client.connection;
+  const { runs, workers } = service.settings.client.connection;
   const manifests = await service.manifests();
   const [queues, ended, reports] = await Promise.all([
     countQueues(service, manifests),
     runs.countEnded(),
-    health.reports(),
+    workers.health(),
   ]);
   const byLane = (field: "workers" | "active" | "delayed"): Sample[] =>
     queues.map(({ pipeline, lane, [field]: value }) => [{ pipeline, lane }, value]);

@@ -15,7 +15,7 @@ export async function getRunPlan(c: Context, service: Service): Promise<Response
   const manifest =
     current?.fingerprint === spec.fingerprint
       ? current
-      : await service.settings.client.connection.plans.get(spec);
+      : await service.settings.client.connection.workers.manifest(spec);
   if (manifest !== undefined) return c.json(describePlan(manifest, spec.stages));
   throw new TensorlaneError(
     "not_found",

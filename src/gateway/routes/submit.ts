@@ -68,7 +68,7 @@ function submitOptions(
     const complaint = "The gateway's allowWebhooks (--allow-webhook) does not have this URL";
     checkAllowed(settings.allowWebhooks, new URL(webhook), complaint);
   }
-  if (typeof deadline === "string" && !(Date.parse(deadline) > Date.now())) {
+  if (typeof deadline === "string" && !(Date.parse(deadline) > settings.client.connection.clock.now())) {
     throw invalidInput("The deadline has passed.");
   }
   return {

@@ -18,6 +18,8 @@ export class RunLog {
   #detailed = 0;
   /** The `seq` of the last retry of each step, stage or item. */
   readonly #retries = new Map<string, number>();
+  /** The `seq` at which the run last started again, or 0. */
+  restartedAt = 0;
 
   add(event: RunEvent): void {
     this.count = event.seq;
@@ -26,6 +28,7 @@ export class RunLog {
       this.ending = event;
     }
     if (event.type === "log.truncated") this.isPartial = true;
+    if (event.type === "run.restarted") this.restartedAt = event.seq;
     if (!("stage" in event)) return;
     if (event.type === "stage.retried") {
       this.#retries.set(keyOf(`stage ${event.stage}`, event.index), event.seq);
@@ -47,8 +50,10 @@ export class RunLog {
   }
 
   isVoid(event: RunEvent): boolean {
-    if (this.#retries.size === 0 || !("stage" in event) || !("step" in event)) return false;
+    if (!("stage" in event) || !("step" in event)) return false;
     const { stage, step, index = [], seq } = event;
+    if (seq < this.restartedAt) return true;
+    if (this.#retries.size === 0) return false;
     const around = step.split("/").map((_, depth, names) => names.slice(0, depth + 1).join("/"));
     const items = [[], ...index.map((_, depth) => index.slice(0, depth + 1))];
     return [`stage ${stage}`, ...around].some((name) =>

@@ -46,6 +46,10 @@ export function useRun(id: string): RunView {
     for (const { data, refresh } of [info, profile])
       if (log.count > 0 && !isFinal(data?.status ?? "")) refresh();
   }, [log.count > 0, log.ending]);
+  // It may have moved to another plan.
+  useEffect(() => {
+    if (log.restartedAt > 0) plan.refresh();
+  }, [log.restartedAt]);
   return { info, plan, profile, log, standing, logError };
 }
 

@@ -1,0 +1,106 @@
+/** Which stored values a run keeps when it goes on under another plan, and how that plan then reads them. */
+import { type Graph, INPUT } from "../pipeline/graph.js";
+import { slotOf } from "../pipeline/template.js";
+import { layOut, type StageLayout } from "../plan/layout.js";
+import type { Manifest } from "../plan/manifest.js";
+import type { BlockOutline, NodeOutline } from "../plan/outline.js";
+import type { Stage } from "../plan/stages.js";
+import type { Connection } from "./ports/backend.js";
+import type { Kept, RunSpec } from "./record.js";
+
+/** A node's path, then the fields that are read from its value. As JSON, it is a stored value's key. */
+type Edge = readonly string[];
+
+/** What a run has recorded. */
+interface Progress {
+  readonly values: ReadonlyMap<string, unknown>;
+  readonly doneStages: readonly number[];
+}
+
+/** Only an equal declared `version` vouches that the old plan's values mean the same to the new. */
+export async function keptUnder(
+  { workers }: Connection,
+  spec: RunSpec,
+  next: Manifest,
+  progress: () => Promise<Progress>,
+): Promise<Kept | undefined> {
+  if (next.graph.version === undefined) return undefined;
+  const before = await workers.manifest(spec);
+  if (before?.graph.version !== next.graph.version) return undefined;
+  const { values, doneStages } = await progress();
+  const done = new Set([
+    ...(spec.kept?.nodes ?? []),
+    ...doneStages.flatMap((at) => spec.stages[at]?.nodes ?? []),
+  ]);
+  const [old, outlines] = [outlinesOf(before.graph.body), outlinesOf(next.graph.body)];
+  const nodes = new Set(
+    [...outlines.keys()].filter((path) => done.has(path) && old.get(path) === outlines.get(path)),
+  );
+  return narrow(next.graph.body, nodes, values);
+}
+
+/**
+ * Drops each node whose stored value lacks a field that is read, and each that comes after a dropped one: a node that
+ * runs again may give another value, which must not meet what was made from the first.
+ */
+function narrow(body: BlockOutline, nodes: Set<string>, values: Progress["values"]): Kept | undefined {
+  const uses = usesIn(body);
+  while (nodes.size > 0) {
+    for (const [path, edges] of uses)
+      if (edges.some(([source = ""]) => uses.has(source) && !nodes.has(source))) nodes.delete(path);
+    const running = body.nodes.filter(({ path }) => !nodes.has(path));
+    const read = [...running.flatMap(edgesIn), ...body.returns].filter(([source = ""]) => nodes.has(source));
+    const keys = read.map((edge) => holderOf(edge, values));
+    const lacking = read.filter((_, at) => keys[at] === undefined);
+    if (lacking.length === 0 && nodes.size > 0)
+      return { nodes: [...nodes], keys: [...new Set(keys as string[])] };
+    for (const [source = ""] of lacking) nodes.delete(source);
+  }
+  return undefined;
+}
+
+/** As `layOut`, but the kept nodes are in no stage, and what is read of them comes from the kept values. */
+export function layOutKept(graph: Graph, stages: readonly Stage[], kept: Kept): StageLayout[] {
+  const [skipped, keys] = [new Set(kept.nodes), new Set(kept.keys)];
+  const rest = stages.map((stage) => {
+    const nodes = stage.nodes.filter((path) => !skipped.has(path));
+    return { ...stage, nodes, spread: stage.spread && nodes.length > 0 };
+  });
+  return layOut(graph, rest).map((layout) => ({
+    ...layout,
+    loads: layout.loads.map(({ slot, from }) => {
+      const key = skipped.has(slot.source) ? holderOf([slot.source, ...slot.path], keys) : undefined;
+      return {
+        slot,
+        from: key === undefined ? from : slotOf(slot.source, (JSON.parse(key) as Edge).slice(1)),
+      };
+    }),
+  }));
+}
+
+/** The key of the stored value that is, or holds, what an edge reads. */
+function holderOf(edge: Edge, stored: Pick<ReadonlySet<string>, "has">): string | undefined {
+  return edge.map((_, depth) => JSON.stringify(edge.slice(0, depth + 1))).find((key) => stored.has(key));
+}
+
+/** Each top-level node's outline as text, with the guard that it waits for. */
+function outlinesOf(body: BlockOutline): Map<string, string> {
+  const uses = usesIn(body);
+  return new Map(body.nodes.map((node) => [node.path, JSON.stringify([node, uses.get(node.path)?.[0]])]));
+}
+
+/** By top-level node, in order: the nearest guard before it, or else the input, and then what it reads. */
+function usesIn({ nodes }: BlockOutline): Map<string, Edge[]> {
+  const uses = new Map<string, Edge[]>();
+  let guard = INPUT;
+  for (const node of nodes) {
+    uses.set(node.path, [[guard], ...edgesIn(node)]);
+    if (node.kind === "guard") guard = node.path;
+  }
+  return uses;
+}
+
+/** What a node and the blocks inside it read. Paths are unique, so edges within those blocks match no top-level node. */
+function edgesIn({ reads, blocks = [] }: NodeOutline): Edge[] {
+  return [...reads, ...blocks.flatMap(({ nodes, returns }) => [...nodes.flatMap(edgesIn), ...returns])];
+}

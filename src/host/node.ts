@@ -1,10 +1,12 @@
 import { hostname } from "node:os";
+import { scopesOf } from "./closure.js";
 import type { Host } from "./port.js";
 
 /** Each part is loaded on first use, so that importing Tensorlane stays light. */
 export const host: Host = {
   processName: () => `${hostname()}:${process.pid}`,
   idleTime: () => performance.nodeTiming.idleTime,
+  scopesOf,
   digestModules: async (modules) => (await import("./sources/digest.js")).digestModules(modules),
   tritonPlatform: async () => (await import("../triton/node-platform.js")).nodePlatform,
   embeddedServer: async (sources) => (await import("../server/embedded.js")).createEmbeddedServer(sources),

@@ -16,6 +16,8 @@ export interface Host {
   readonly processName: () => string;
   /** The milliseconds for which the event loop has waited for something to do, where that is known. */
   readonly idleTime?: () => number;
+  /** The variables that a function can see, innermost scope first, where that is known. */
+  readonly scopesOf?: (code: object) => readonly object[];
   /** A digest of these modules and of what they import, where they are files. */
   readonly digestModules: (modules: readonly string[]) => Promise<string | undefined>;
   readonly tritonPlatform: () => Promise<Platform>;

@@ -94,7 +94,7 @@ export interface Builder<Resources = unknown> {
 }
 
 /** The builder at the top level of a pipeline. */
-export interface PipelineBuilder<Resources = unknown, Output = unknown> extends Builder<Resources> {
+export interface PipelineBuilder<Resources = unknown, Output = never> extends Builder<Resources> {
   /** Passes a value on, or ends the run with `context.finish(output)`. Nodes declared later wait for it. */
   guard<const Args, Value>(
     name: string,

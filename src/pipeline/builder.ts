@@ -1,5 +1,6 @@
 import { declarationStack } from "./call-stack.js";
 import { checkNodeOptions, checkStepName, definitionError } from "./checks.js";
+import { conditionChecker } from "./conditions/check.js";
 import {
   type Block,
   blocksOf,
@@ -25,12 +26,15 @@ type CallOptions = Options & { parameters?: unknown; sequence?: unknown };
 
 interface Draft {
   readonly paths: Set<string>;
+  readonly checkConditions: (build: Build) => void;
   /** The builder whose function is running now. */
   active: BlockBuilder | undefined;
 }
 
-export function buildBody(build: Build): Block {
-  return new BlockBuilder({ paths: new Set(), active: undefined }, "").build(build, INPUT, "input");
+export function buildBody(name: string, build: Build): Block {
+  const checkConditions = conditionChecker(name, Object.getOwnPropertyNames(BlockBuilder.prototype));
+  const draft = { paths: new Set<string>(), checkConditions, active: undefined };
+  return new BlockBuilder(draft, "").build(build, INPUT, "input");
 }
 
 class BlockBuilder {
@@ -46,6 +50,8 @@ class BlockBuilder {
   }
 
   build(build: Build, parameter: string, label: string): Block {
+    // Before it runs, since `while (ref)` would never end.
+    this.#draft.checkConditions(build);
     const outer = this.#draft.active;
     this.#draft.active = this;
     try {

@@ -13,8 +13,8 @@ export interface StepContext<Resources = unknown> {
   readonly emit: (value: unknown) => void;
 }
 
-export interface GuardContext<Resources = unknown, Output = unknown> extends StepContext<Resources> {
-  /** Return this from the guard to end the run, successfully, with `output`. */
+export interface GuardContext<Resources = unknown, Output = never> extends StepContext<Resources> {
+  /** Return this from the guard to end the run, successfully, with `output`. The pipeline needs an `output` schema. */
   readonly finish: (output: Output) => Finished;
 }
 

@@ -20,7 +20,7 @@ export interface PipelineOptions<
   Declared extends Resources,
 > {
   readonly input: InputSchema;
-  /** Checks the result, and gives `context.finish` and `onEnd` their types. Without it the type is inferred. */
+  /** Checks the result, and types `onEnd`. `context.finish` needs it. Without it the type is inferred. */
   readonly output?: OutputSchema;
   /** Change it when new code must not finish runs that old code began. */
   readonly version?: string | number;
@@ -40,23 +40,28 @@ type Fitting<Result, Output> = [Resolved<Result>] extends [Output]
   ? unknown
   : "The result does not fit the pipeline's output schema";
 
+/** Stands for a missing `output`, which `z.unknown()` is not. */
+type NoSchema = z.ZodUnknown & { readonly missing: true };
+
+/** What `context.finish` takes. No inferred type could include it, since the builder does not return it. */
+type EarlyOutput<OutputSchema extends z.ZodType> = OutputSchema extends NoSchema
+  ? "ctx.finish needs the pipeline to declare an output schema"
+  : z.input<OutputSchema>;
+
 /** Declares a pipeline. `build` runs once, now, and wires nodes together through references. */
 export function pipeline<
   InputSchema extends z.ZodType,
   Result,
-  OutputSchema extends z.ZodType = z.ZodUnknown,
+  OutputSchema extends z.ZodType = NoSchema,
   Declared extends Resources = Record<never, never>,
 >(
   name: string,
   options: PipelineOptions<InputSchema, OutputSchema, Declared>,
   build: (
-    p: PipelineBuilder<ResourceValues<Declared>, z.input<OutputSchema>>,
+    p: PipelineBuilder<ResourceValues<Declared>, EarlyOutput<OutputSchema>>,
     input: Ref<z.output<InputSchema>>,
   ) => Result & NoInfer<Fitting<Result, z.input<OutputSchema>>>,
-): Pipeline<
-  z.input<InputSchema>,
-  unknown extends z.output<OutputSchema> ? Resolved<Result> : z.output<OutputSchema>
-> {
+): Pipeline<z.input<InputSchema>, OutputSchema extends NoSchema ? Resolved<Result> : z.output<OutputSchema>> {
   checkIdentifier("a pipeline", name);
   if (typeof options?.input?.safeParseAsync !== "function") {
     throw definitionError(
@@ -74,7 +79,7 @@ export function pipeline<
     limits: Object.freeze({ ...options.limits }),
     onEnd: options.onEnd as Graph["onEnd"],
     definedIn: callingModules(),
-    body: buildBody(build as unknown as Build),
+    body: buildBody(name, build as unknown as Build),
   });
   checkLimits(graph);
   const handle = Object.freeze({ name, models: Object.freeze(modelsOf(graph.body.nodes)) });

@@ -13,6 +13,12 @@ export interface RefTo<T> {
 /** Stands for a value that exists only while a run executes. Its fields are references too. */
 export type Ref<T> = RefTo<T> & Fields<T>;
 
+/** TypeScript refuses `if (x)` where `x` looks like a promise. At run time a reference has no `then`. */
+export interface UseWhenToBranch {
+  /** @deprecated It cannot be awaited. Branch on it with `p.when`. */
+  readonly then: (onValue: (value: never) => never, notCallable: never) => never;
+}
+
 type Callable = (...args: never[]) => unknown;
 
 /** `Gap` is `undefined` where the value itself may be missing, since a field is read as `?.` would read it. */
@@ -31,7 +37,9 @@ type FieldsOf<T, Gap> = [T] extends [readonly unknown[]]
     ? unknown
     : [T] extends [object]
       ? { readonly [Key in keyof T as DataKey<T, Key>]-?: Ref<T[Key] | Gap> }
-      : unknown;
+      : [T] extends [boolean]
+        ? UseWhenToBranch
+        : unknown;
 
 type DataKey<T, Key extends keyof T> = Key extends "then" | symbol
   ? never

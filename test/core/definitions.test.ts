@@ -83,10 +83,11 @@ it("explains a reference that a step closes over", async () => {
 });
 
 it("hands out references that are neither callable nor thenable", () => {
-  pipeline("test", { input }, (_, all) =>
-    expect([typeof all.list.map, all.then]).toEqual(["object", undefined]),
-  );
-  expect.assertions(1);
+  pipeline("test", { input }, (_, all) => {
+    expect(() => all.list.map(one)).toThrow("is not a function");
+    expect(all.then).toBeUndefined();
+  });
+  expect.assertions(2);
 });
 
 it.each([

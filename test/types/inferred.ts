@@ -7,6 +7,7 @@ import {
   type ItemResult,
   model,
   type OutputOf,
+  type PipelineBuilder,
   pipeline,
   type Ref,
   resource,
@@ -32,7 +33,10 @@ const input = z.object({ image: blob(), grid: tensor("FP32", [-1, 3]), user: z.s
 const resources = { names: resource<Map<string, string>>(), clock: resource(async () => ({ now: 1 })) };
 
 const everything = pipeline("everything", { input, resources }, (p, { image, grid, user }) => {
-  const known = p.guard("known", { user }, ({ user }, ctx) => user ?? ctx.finish(null));
+  const known = p.guard("known", { user }, ({ user }) => {
+    if (user === undefined) throw new Error("Who is it?");
+    return user;
+  });
   const found = p.step(
     "find",
     { image, known, limit: 5 },
@@ -148,3 +152,30 @@ pipeline(
     return { total };
   },
 );
+
+const nonEmpty = (p: PipelineBuilder, text: Ref<string>) => p.guard("given", text, (text) => text.length);
+const untyped = pipeline("untyped", { input: z.string(), output: z.unknown() }, (p, text) => {
+  p.guard("cached", text, (text, ctx) => text || ctx.finish(null));
+  return nonEmpty(p, text);
+});
+expectTypeOf<OutputOf<typeof untyped>>().toBeUnknown();
+
+const flags = pipeline(
+  "flags",
+  { input: z.object({ text: z.string(), on: z.boolean().optional() }) },
+  (p, input) => {
+    const ok: Ref<boolean | undefined> = p.step("ok", input.on, (on) => on === true);
+    const optional = Math.random() < 0.5 ? ok : undefined;
+    if (optional) nonEmpty(p, input.text);
+    return {
+      on: input.on,
+      each: p.map("each", [1], () => ok),
+      when: p.when("when", ok, Boolean, (_, value) => value),
+    };
+  },
+);
+expectTypeOf<OutputOf<typeof flags>>().toEqualTypeOf<{
+  on: boolean | undefined;
+  each: (boolean | undefined)[];
+  when: true | undefined;
+}>();

@@ -1,0 +1,64 @@
+/** JavaScript cannot trap `if (ref)`, `ref ?? x` or `ref === x`, so they are looked for in the builder's source. */
+import { host } from "../../host/index.js";
+import { getOrMake } from "../../util/objects.js";
+import { definitionError } from "../checks.js";
+import { parseFunction, sourceOf } from "../syntax.js";
+import { findTestOfReference } from "./reader.js";
+import { describeSource, type Source } from "./scope.js";
+import type { Closure } from "./values.js";
+
+/** Returns a function that refuses a builder function of this pipeline if it tests a reference. */
+export function conditionChecker(pipeline: string, methods: readonly string[]): (build: unknown) => void {
+  const parsed = new Map<string, Omit<Source, "outer"> | null>();
+  /** A loop makes many functions of one text. */
+  const checked = new Set<string>();
+  const closures = new Map<object, Closure | null>();
+
+  function open(code: unknown): Closure | undefined {
+    if (typeof code !== "function") return undefined;
+    return getOrMake(closures, code, () => closureOf(code)) ?? undefined;
+  }
+
+  function closureOf(code: object): Closure | null {
+    const text = sourceOf(code);
+    const source = getOrMake(parsed, text, () => {
+      const found = parseFunction(text);
+      return found ? describeSource(found) : null;
+    });
+    if (source === null) return null;
+    let scopes: readonly object[] | undefined;
+    const outer = (name: string): unknown => {
+      scopes ??= host.scopesOf?.(code) ?? [];
+      return Reflect.get(scopes.find((scope) => Object.hasOwn(scope, name)) ?? {}, name);
+    };
+    return {
+      kind: "closure",
+      node: source.node,
+      scope: { source: { ...source, outer }, variables: new Map() },
+    };
+  }
+
+  return (build) => {
+    const closure = open(build);
+    if (closure === undefined || checked.has(closure.scope.source.text)) return;
+    let callsOut = false;
+    const found = findTestOfReference(closure, {
+      methods,
+      open(code) {
+        callsOut = true;
+        return open(code);
+      },
+    });
+    // The same text may call other helpers next time.
+    if (!callsOut) checked.add(closure.scope.source.text);
+    if (found === undefined) return;
+    throw definitionError(
+      `Pipeline "${pipeline}" tests the reference ${excerpt(found.reference)} in ${excerpt(found.test)}. Its value does not exist while the builder runs, so every run would get the same answer. Branch with p.when, or pass it in a step's arguments and test the value there.`,
+    );
+  };
+}
+
+function excerpt(code: string): string {
+  const line = code.replace(/\s+/g, " ");
+  return `\`${line.length > 60 ? `${line.slice(0, 57)}...` : line}\``;
+}

@@ -51,17 +51,19 @@ function expectedEvents({ width }: Story["input"]): string[] {
   ];
 }
 
-/** Counts the starts and completions that no `stage.retried` has voided. No step here has a `retry` of its own. */
+/** Counts the starts and completions that no `stage.retried` or `run.restarted` has voided. No step here has a `retry` of its own. */
 function countStandingEvents(events: readonly RunEvent[]): Tally {
   const counts = new Tally();
   const voided = new Set<string>();
+  const restartedAt = events.findLast(({ type }) => type === "run.restarted")?.seq ?? 0;
   for (const event of events.toReversed()) {
     const item = "index" in event ? ` ${event.index?.[0]}` : "";
     if (event.type === "run.started") counts.add(event.type);
     if (event.type === "stage.retried") voided.add(event.stage + item);
     if (
       (event.type === "step.started" || event.type === "step.completed") &&
-      !voided.has(event.stage + item)
+      !voided.has(event.stage + item) &&
+      event.seq > restartedAt
     ) {
       counts.add(`${event.type} ${event.step}${item}`);
     }
@@ -78,8 +80,7 @@ export async function leftovers(client: Redis): Promise<string[]> {
   const named = keys.filter((key) => RUN_ID.test(key));
   if (named.length > 0) return named;
   const entries = keys.map(async (key) => {
-    // The registries' entries are workers, whose ids look the same.
-    const members = /:(plans|\{health\}):/.test(key) ? [] : await membersOf(client, key);
+    const members = await membersOf(client, key);
     return members.filter((member) => RUN_ID.test(member)).map((member) => `${member} in ${key}`);
   });
   return (await Promise.all(entries)).flat();

@@ -1,4 +1,4 @@
-import { cpSync, symlinkSync } from "node:fs";
+import { cpSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { onTestFinished } from "vitest";
 import { type RedisServer, startRedis } from "../support/redis.js";
@@ -17,6 +17,8 @@ export interface Deployment {
   /** Workers and the submitter reach the servers only through these. */
   readonly cables: { readonly redis: Cable; readonly triton: Cable };
   readonly fleet: Fleet;
+  /** The worker's script, in two builds whose stored values differ. The fleet starts with the first. */
+  readonly builds: readonly [string, string];
   /** Kills Triton, and starts it again once `meanwhile` is done. */
   withoutTriton<T>(meanwhile: () => Promise<T>): Promise<T>;
 }
@@ -41,7 +43,9 @@ export async function deploy(packageDir: string, retention: number): Promise<Dep
 
   const cables = { redis: await layCable(redis.port), triton: await layCable(triton.port) };
   const addresses = { redisUrl: cables.redis.address, triton: cables.triton.address };
-  const fleet = new Fleet(join(packageDir, WORKER), { ...addresses, lockDuration: LOCK_DURATION, retention });
+  const builds = [join(packageDir, WORKER), join(packageDir, WORKER.replace("worker", "next"))] as const;
+  writeFileSync(builds[1], readFileSync(builds[0], "utf8").replace("const UNIT = 1;", "const UNIT = 100;"));
+  const fleet = new Fleet(builds[0], { ...addresses, lockDuration: LOCK_DURATION, retention });
   onTestFinished(async () => {
     await fleet.close();
     for (const cable of Object.values(cables)) cable.close();
@@ -57,6 +61,7 @@ export async function deploy(packageDir: string, retention: number): Promise<Dep
     redis,
     cables,
     fleet,
+    builds,
     async withoutTriton(meanwhile) {
       await triton.stop();
       const result = await meanwhile();

@@ -9,6 +9,8 @@ const PATIENCE = 10_000;
 export interface Target extends Deployment {
   /** The events that the submitter has seen, by type. */
   readonly events: Tally;
+  /** Whether a deploy replaces every worker, so that runs have to move. That takes a minute. */
+  readonly wholeDeploys: boolean;
 }
 
 /** Does harm and undoes it. Gives whether there is proof that it struck work in flight. */
@@ -66,6 +68,22 @@ const killTriton: Fault = (target) => {
   return target.withoutTriton(() => comesTrue(() => target.events.of("run.waiting") > before, PATIENCE));
 };
 
+/** Replaces the workers one by one with those of the other build. */
+const rollOut: Fault = async ({ fleet, builds, events, wholeDeploys }, dice) => {
+  const next = builds.find((script) => script !== fleet.scripts[0]) as string;
+  const movedBefore = events.of("run.restarted");
+  const areMixed = (): boolean => new Set(fleet.busy.map(({ script }) => script)).size > 1;
+  let mixed = false;
+  for (const slot of wholeDeploys ? [0, 1, 2] : [0, 1]) {
+    fleet.scripts[slot] = next;
+    fleet.workers[slot]?.child.kill("SIGKILL");
+    mixed ||= await comesTrue(areMixed, 2 * PATIENCE);
+    await setTimeout(dice(1000, 3000));
+  }
+  if (!wholeDeploys) return mixed;
+  return (await comesTrue(() => events.of("run.restarted") > movedBefore, 12 * PATIENCE)) && mixed;
+};
+
 function victim({ fleet: { busy } }: Target, dice: Dice): WorkerProcess {
   return busy[dice(0, busy.length - 1)] as WorkerProcess;
 }
@@ -81,6 +99,7 @@ export const TRACKS: Readonly<Record<string, Track>> = {
   workers: { faults: { "worker killed": killWorker, "worker frozen": freezeWorker }, rest: 6000 },
   redis: { faults: { "Redis killed": killRedis, "Redis full": fillRedis }, rest: 15_000 },
   network: { faults: { "connections cut": cutConnections }, rest: 10_000 },
+  deploys: { faults: { "rolling deploy": rollOut }, rest: 90_000 },
   triton: { faults: { "Triton killed": killTriton }, rest: 60_000 },
 };
 

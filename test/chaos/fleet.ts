@@ -2,12 +2,14 @@ import { type ChildProcess, fork } from "node:child_process";
 import { once } from "node:events";
 import { Tally } from "./tools.js";
 
-const WORKERS = 3;
+/** By slot, how far each worker's clock is off. */
+const SKEWS = [15 * 60_000, 0, -15 * 60_000];
 const MAX_STARTS = 1000;
 const PARTICULARS = /\S*\d\S*|(one of the steps|step) ".*"/g;
 
 export interface WorkerProcess {
   readonly child: ChildProcess;
+  readonly script: string;
   /** The idempotency keys of the steps that it is running. */
   readonly steps: Set<string>;
   /** Resolves once it has gone, and all that it said has been heard. */
@@ -35,15 +37,16 @@ export class Fleet {
   readonly warnings = new Tally();
   /** The last words of workers that died unprovoked. */
   readonly accidents: string[] = [];
-  readonly #script: string;
-  readonly #settings: string;
+  /** By slot, what its next process runs. */
+  readonly scripts: string[];
+  readonly #settings: object;
   #starts = 0;
   #closed = false;
 
   constructor(script: string, settings: object) {
-    this.#script = script;
-    this.#settings = JSON.stringify(settings);
-    this.workers = Array.from({ length: WORKERS }, (_, slot) => this.#start(slot));
+    this.scripts = SKEWS.map(() => script);
+    this.#settings = settings;
+    this.workers = SKEWS.map((_, slot) => this.#start(slot));
   }
 
   get busy(): WorkerProcess[] {
@@ -57,11 +60,12 @@ export class Fleet {
   }
 
   #start(slot: number): WorkerProcess {
-    const child = fork(this.#script, [this.#settings], {
+    const script = this.scripts[slot] as string;
+    const child = fork(script, [JSON.stringify({ ...this.#settings, skew: SKEWS[slot] })], {
       execArgv: [],
       stdio: ["ignore", "ignore", "pipe", "ipc"],
     });
-    const worker = { child, steps: new Set<string>(), gone: once(child, "close"), ready: false };
+    const worker = { child, script, steps: new Set<string>(), gone: once(child, "close"), ready: false };
     let stderr = "";
     child.stderr?.on("data", (chunk) => (stderr += chunk));
     child.on("message", (message: Message) => this.#hear(worker, message));

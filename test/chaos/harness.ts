@@ -23,6 +23,7 @@ export interface ChaosOptions {
   readonly retention: number;
   /** Milliseconds after which an unfinished run counts as stuck. */
   readonly timeLimit: number;
+  readonly wholeDeploys: boolean;
   /** From `copyPackage`. */
   readonly packageDir?: string;
 }
@@ -33,6 +34,7 @@ export const SHORT_FORM: ChaosOptions = {
   window: 40,
   retention: 15_000,
   timeLimit: 240_000,
+  wholeDeploys: false,
 };
 
 /** A test's timeout, within which the harness gives its own verdict. */
@@ -42,7 +44,7 @@ export function timeoutFor({ timeLimit, retention }: ChaosOptions): number {
 
 /** Pushes runs through a deployment that keeps breaking, prints a summary, and gives every problem that it finds. */
 export async function runChaos(options: ChaosOptions): Promise<string[]> {
-  const { seed, runs, window, retention, timeLimit, packageDir = copyPackage() } = options;
+  const { seed, runs, window, retention, timeLimit, wholeDeploys, packageDir = copyPackage() } = options;
   const deployment = await deploy(packageDir, retention);
   const { fleet } = deployment;
   const runtime = createRuntime({ backend: redis(deployment.cables.redis.address) });
@@ -69,7 +71,7 @@ export async function runChaos(options: ChaosOptions): Promise<string[]> {
       }, lost);
     }
   };
-  const target = { ...deployment, events: load.events };
+  const target = { ...deployment, events: load.events, wholeDeploys };
   await Promise.all([
     ...Array.from({ length: window }, submitter),
     ...Object.entries(TRACKS).map(([name, track]) =>
@@ -102,7 +104,7 @@ export async function runChaos(options: ChaosOptions): Promise<string[]> {
   const summary = [
     `Chaos, seed ${seed}: ${submitted} runs (${endings.join(", ")}), ${problems.length} problems`,
     `Faults that struck: ${struck.toString()}`,
-    `Run again: stages ${load.events.of("stage.retried")}, steps ${extra(fleet.executions.values())}, onEnd ${extra(Array.from(fleet.endings.values(), (all) => all.length))}`,
+    `Run again: runs ${load.events.of("run.restarted")}, stages ${load.events.of("stage.retried")}, steps ${extra(fleet.executions.values())}, onEnd ${extra(Array.from(fleet.endings.values(), (all) => all.length))}`,
     `Calls repeated: ${load.repeats.toString()}`,
     `Time: ${seconds(endedAt)} until the last run ended, ${seconds(Date.now())} in all`,
     ...Array.from(fleet.warnings, ([text, count]) => `Workers warned ${count} times: ${text}`),

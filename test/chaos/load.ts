@@ -4,6 +4,7 @@ import type { RunEvent, Runtime } from "../../src/index.js";
 import { type Dice, Tally } from "./tools.js";
 
 const CANCEL_ONE_IN = 25;
+const WIDE_ONE_IN = 250;
 const MAX_TRIES = 1000;
 const RETRY_PAUSE = 200;
 /** A worker that was replaced may try to write well after the run's end. */
@@ -38,8 +39,8 @@ export class Load {
 
   /** Resolves when run number `n` has ended. */
   async follow(n: number, dice: Dice): Promise<Story> {
-    const input = { n, width: dice(0, 4) };
-    const cancelAt = dice(1, CANCEL_ONE_IN) === 1 ? dice(1, 12) : undefined;
+    const input = { n, width: n % WIDE_ONE_IN === 20 ? dice(2000, 3000) : dice(0, 4) };
+    const cancelAt = dice(1, CANCEL_ONE_IN) === 1 && input.width <= 4 ? dice(1, 12) : undefined;
     const options = { priority: "batch", idempotencyKey: `run ${n}` } as const;
     const run = await this.#insist("submit", () => this.#runtime.submit("chaos", input, options));
     const story: Story = { id: run.id, input, followed: [] };

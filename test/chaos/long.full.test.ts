@@ -9,7 +9,14 @@ const count = z.coerce.number().int().positive();
 const { CHAOS_SEED: seed, CHAOS_RUNS: runs } = z
   .object({ CHAOS_SEED: count.default(1), CHAOS_RUNS: count.default(5000) })
   .parse(process.env);
-const options = { seed, runs, window: 200, retention: 30_000, timeLimit: 240_000 + runs * 300 };
+const options = {
+  seed,
+  runs,
+  window: 200,
+  retention: 30_000,
+  timeLimit: 240_000 + runs * 300,
+  wholeDeploys: true,
+};
 
 describeWith([redisServer, realTriton], "chaos, at length", () => {
   it(`loses none of ${runs} runs, and finishes none twice`, { timeout: timeoutFor(options) }, async () => {

@@ -22,9 +22,15 @@ const sabotages = [
   },
   {
     flaw: "an ended run stays in the indexes",
-    sound: "redis.call('ZADD', expiring, given.now + keepFor, given.id)",
+    sound: "redis.call('ZADD', expiring, now + keepFor, given.id)",
     broken: "",
     problem: /^outlived retention: .* in .*:all$/,
+  },
+  {
+    flaw: "a run is pinned to no build",
+    sound: "redis.call('HSETNX', record, 'build', take())",
+    broken: "take()",
+    problem: /wrong output/,
   },
 ];
 

@@ -4,7 +4,12 @@ import { createWorker, model, pipeline, Tensor, tensor } from "tensorlane";
 import { redis } from "tensorlane/redis";
 import * as z from "zod";
 
-const { redisUrl, triton, lockDuration, retention } = JSON.parse(process.argv[2]);
+const { redisUrl, triton, lockDuration, retention, skew } = JSON.parse(process.argv[2]);
+const trueNow = Date.now;
+Date.now = () => trueNow() + skew;
+
+/** What this build multiplies its stored values by. The second build is a copy of this file with another. */
+const UNIT = 1;
 
 /** Resolves once the message is in the pipe, where it outlives this process. */
 const tell = (message) => new Promise((resolve) => process.send(message, resolve));
@@ -16,6 +21,8 @@ const slowly = (compute) => async (args, ctx) => {
   await tell({ finished: ctx.idempotencyKey });
   return compute(args);
 };
+
+const negate = ({ item }) => -item / UNIT;
 
 const rows = tensor("FP32", [-1, -1]);
 const doubler = model("doubler", { inputs: { x: rows }, outputs: { y: rows } });
@@ -30,7 +37,7 @@ const chaos = pipeline("chaos", options, (p, { n, width }) => {
   const next = p.step(
     "next",
     { n },
-    slowly(({ n }) => n + 1),
+    slowly(({ n }) => (n + 1) * UNIT),
     { checkpoint: true },
   );
 
@@ -39,13 +46,13 @@ const chaos = pipeline("chaos", options, (p, { n, width }) => {
     { next },
     slowly(({ next }) => next * 3),
   );
-  const x = p.step("pack", { next }, ({ next }) => new Tensor("FP32", [1, 1], Float32Array.of(next)), {
+  const x = p.step("pack", { next }, ({ next }) => new Tensor("FP32", [1, 1], Float32Array.of(next / UNIT)), {
     lane: "gpu",
   });
   const { y } = p.infer("double", doubler, { x }, { lane: "gpu" });
 
   const items = p.step("list", { tripled, y, width }, ({ tripled, y, width }) =>
-    Array.from({ length: width }, (_, index) => tripled + y.data[0] + index),
+    Array.from({ length: width }, (_, index) => tripled + (y.data[0] + index) * UNIT),
   );
   const negated = p.map(
     "each",
@@ -53,11 +60,11 @@ const chaos = pipeline("chaos", options, (p, { n, width }) => {
     (p, item) =>
       p.step(
         "negate",
-        { item },
-        slowly(({ item }) => -item),
+        { item, width },
+        (args, ctx) => (args.width > 4 ? negate(args) : slowly(negate)(args, ctx)),
         { emit: (value) => value },
       ),
-    { spread: true, concurrency: 2, emit: (all) => all.length },
+    { spread: true, concurrency: 50, emit: (all) => all.length },
   );
   return p.step(
     "report",

@@ -154,7 +154,7 @@ describeWith([redisServer], "faults of Redis and of workers", () => {
     const keys = (await client.keys(`*${run.id}*`)).filter((key) => !key.includes(":queue:")).sort();
     expect(keys.map((key) => key.split(run.id)[1])).toEqual(["", ":log", ":profile"]);
     for (const key of keys) expect(await client.pttl(key)).toBeGreaterThan(0);
-    expect(await client.keys("*:due")).toEqual([]);
+    expect(await client.keys("*:urgent")).toEqual([]);
   });
 
   it("gives onEnd to the current plan when a deploy has taken the run's, and leaves no job behind", async () => {

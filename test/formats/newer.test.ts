@@ -1,6 +1,7 @@
 import { expect, it, onTestFinished } from "vitest";
 import * as z from "zod";
 import { redis } from "../../src/backends/redis/index.js";
+import { createGateway } from "../../src/gateway/index.js";
 import { pipeline } from "../../src/index.js";
 import { gate, runtimeOn, workerOn } from "../support/backends.js";
 import { describeWith } from "../support/needs.js";
@@ -46,6 +47,25 @@ describeWith([redisServer], "a worker that meets a newer release's", () => {
     const connection = backend.connect(() => {});
     onTestFinished(() => connection.close());
     await expect(connection.runs.salvage(run.id)).rejects.toMatchObject({ code: "unsupported_version" });
+  });
+});
+
+describeWith([redisServer], "a newer release's manifest", () => {
+  it("is left out of the gateway's lists, which have the others", async () => {
+    const server = await startRedis();
+    onTestFinished(() => server.stop());
+    const backend = redis(server.url);
+    await workerOn(backend, [one, pipeline("newer", { input: z.null() }, () => 2)]);
+    const key = "tensorlane:plans:{newer}:manifests";
+    const [[revision, json]] = Object.entries(await server.client.hgetall(key));
+    await server.client.hset(key, revision, json.replace('"version":1', '"version":99'));
+    const runtime = runtimeOn(backend);
+    const gateway = createGateway({ runtime });
+    const get = (path) => gateway.fetch(new Request(`http://localhost${path}`));
+    for (const path of ["/v1/queues", "/v1/models", "/openapi.json"])
+      expect((await get(path)).status).toBe(200);
+    expect((await (await get("/v1/pipelines")).json()).pipelines).toMatchObject([{ name: "one" }]);
+    await expect(runtime.submit("newer", null)).rejects.toMatchObject({ code: "unsupported_version" });
   });
 });
 

@@ -13,7 +13,10 @@ export const everyKindOfValue = {
 
 const idle = model("idle", { inputs: { x: tensor("FP32", [-1]) }, outputs: { y: tensor("FP32", [-1]) } });
 /** Lets a fixture's writer stop a run between the items of its spread map. */
-export const hooks = { beforeSum: (_item: number, _signal: AbortSignal): unknown => undefined };
+export const hooks = {
+  beforeSum: (_item: number, _signal: AbortSignal): unknown => undefined,
+  onItem: (_name: string, _index: number, _signal: AbortSignal): unknown => undefined,
+};
 
 const add = pipeline("add", { input: z.array(z.number()) }, (p, list) =>
   p.step("sum", list, async ([a, b], { signal }) => {
@@ -61,5 +64,22 @@ export const stored = pipeline(
         ),
     );
     return { sums, unused, values: made.values };
+  },
+);
+
+/** It declares no version, so that its runs are pinned where the format allows. */
+export const unversioned = pipeline(
+  "unversioned",
+  { input: z.object({ name: z.string(), width: z.number() }), retention: 100 * 365 * 86_400_000 },
+  (p, { name, width }) => {
+    const list = p.step("list", width, (length) => Array.from({ length }, (_, index) => index));
+    const each = p.map(
+      "each",
+      list,
+      (p, index) =>
+        p.step("item", { name, index }, ({ name, index }, { signal }) => hooks.onItem(name, index, signal)),
+      { spread: true, concurrency: 10 },
+    );
+    return each.length;
   },
 );

@@ -8,7 +8,7 @@ import { setTimeout } from "node:timers/promises";
 import { redis } from "../../src/backends/redis/index.js";
 import { createRuntime, createWorker } from "../../src/index.js";
 import { startRedis } from "../support/redis.js";
-import { hooks, stored, WEBHOOK } from "./stored-pipeline.js";
+import { hooks, stored, unversioned, WEBHOOK } from "./stored-pipeline.js";
 
 const secret = `whsec_${"A".repeat(32)}`;
 const server = await startRedis();
@@ -33,11 +33,27 @@ await work(undefined, () => submit("halfway"));
 await work(["default"], () => submit("checkpointed"));
 await submit("queued", {}, { priority: "batch", fuse: false });
 await (await submit("cancelled")).cancel();
+
+const map = (name, width, options = {}) =>
+  runtime.submit(
+    unversioned,
+    { name, width },
+    { idempotencyKey: name, deadline: new Date("2200-01-01"), ...options },
+  );
+hooks.onItem = (name, index, signal) => {
+  if (name === "failed") throw new Error("planned");
+  return index >= 15 && once(signal, "abort");
+};
+const worker = createWorker({ backend, pipelines: [unversioned] });
+await (await map("failed", 1)).result().catch(() => {});
+await map("halfway", 40, { priority: "batch" });
+await setTimeout(4000);
+await worker.close({ timeout: 0 });
 await runtime.close();
 
 const dump = {};
 for (const key of (await server.client.keys("*")).sort()) {
-  if (!/sweep$|stalled-check|served$|\{workers\}/.test(key))
+  if (!/sweep|stalled-check|\{workers\}|:queue:.*:served/.test(key))
     dump[key] = (await server.client.dumpBuffer(key)).toString("base64");
 }
 writeFileSync(process.argv[2], `${JSON.stringify(dump, null, 1)}\n`);

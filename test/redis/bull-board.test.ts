@@ -30,7 +30,7 @@ describeWith([redisServer], "Bull Board", () => {
     await once(server, "listening");
 
     const name = `{echo.${plan(echo).fingerprint}.default}`;
-    const query = new URLSearchParams({ activeQueue: name, status: "waiting" });
+    const query = new URLSearchParams({ activeQueue: name, status: "prioritized" });
     const response = await fetch(
       `http://127.0.0.1:${(server.address() as AddressInfo).port}/api/queues?${query}`,
     );

@@ -1,14 +1,24 @@
 import { readFileSync } from "node:fs";
+import { Queue } from "bullmq";
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from "vitest";
 import { redis } from "../../src/backends/redis/index.js";
 import { plan } from "../../src/index.js";
 import { parseManifest } from "../../src/plan/manifest.js";
 import { decodeValue } from "../../src/value/codec.js";
-import { altered, deploy, eventsOf, outline, runtimeOn, withoutSweeper } from "../support/backends.js";
+import { ownRedis } from "../engine/own-redis.js";
+import {
+  altered,
+  deploy,
+  eventsOf,
+  outline,
+  runtimeOn,
+  withoutSweeper,
+  workerOn,
+} from "../support/backends.js";
 import { describeWith } from "../support/needs.js";
 import { redisServer, startRedis } from "../support/redis.js";
 import { fateful, secret, verified, webhookOf } from "../webhooks/support.js";
-import { ended, everyKindOfValue, hooks, stored, WEBHOOK } from "./stored-pipeline.js";
+import { ended, everyKindOfValue, hooks, stored, unversioned, WEBHOOK } from "./stored-pipeline.js";
 
 const fixture = (name) => readFileSync(new URL(`../fixtures/formats/${name}`, import.meta.url));
 const output = { sums: [5, 6, 7], unused: undefined, values: everyKindOfValue };
@@ -26,19 +36,26 @@ it("refuses a newer format rather than misreading it", () => {
   expect(() => parseManifest('{"version":2}')).toThrow("format version 2");
 });
 
-describeWith(
-  [redisServer],
-  "a Redis written with version 1 of records, events, values, jobs and manifests",
-  () => {
-    let server;
-    beforeAll(async () => {
-      server = await startRedis();
-      for (const [key, dump] of Object.entries(JSON.parse(String(fixture("redis-v1.json"))))) {
-        await server.client.restore(key, 0, Buffer.from(dump, "base64"));
-      }
+/** A suite on a Redis that holds a fixture. */
+function describeStored(title, files, suite) {
+  for (const file of files) {
+    describeWith([redisServer], `${title}, in ${file}`, () => {
+      const server = {};
+      beforeAll(async () => {
+        Object.assign(server, await startRedis());
+        for (const [key, dump] of Object.entries(JSON.parse(String(fixture(file)))))
+          await server.client.restore(key, 0, Buffer.from(dump, "base64"));
+      });
+      afterAll(() => server.stop());
+      suite(server);
     });
-    afterAll(() => server.stop());
+  }
+}
 
+describeStored(
+  "records, events, values, jobs and manifests",
+  ["redis-v1.json", "redis-v2.json"],
+  (server) => {
     /** A repeated submit, by name: it needs the stored manifest, and the same run id and input digest as then. */
     const find = (runtime, name, input = {}) =>
       runtime.submit("stored", { file: Uint8Array.of(1, 2, 3, 4), ...input }, { idempotencyKey: name });
@@ -87,7 +104,8 @@ describeWith(
     });
 
     it("has its queued jobs finished by today's worker", async () => {
-      const sums = vi.spyOn(hooks, "beforeSum");
+      const sums = vi.spyOn(hooks, "beforeSum").mockClear();
+      ended.length = 0;
       const runtime = await deploy(redis(server.url), [stored], { onError: () => {} });
       await expect
         .poll(() => ended.toSorted((a, b) => a.localeCompare(b)), { timeout: 30_000 })
@@ -99,3 +117,46 @@ describeWith(
     });
   },
 );
+
+describeStored("runs of a pipeline with no version", ["redis-v1-unversioned.json"], (server) => {
+  const find = (runtime, name, width) =>
+    runtime.submit("unversioned", { name, width }, { idempotencyKey: name });
+
+  it("go on from a half-done map under any build, behind live runs", async () => {
+    const items = vi.spyOn(hooks, "onItem");
+    const runtime = runtimeOn(redis(server.url));
+    const halfway = await find(runtime, "halfway", 40);
+    // Its jobs were given back at shutdown. Here they wait, as most do.
+    const queue = new Queue(`{unversioned.${plan(unversioned).fingerprint}.default}`, {
+      connection: server.client,
+      prefix: "tensorlane:queue",
+    });
+    await queue.promoteJobs();
+    await queue.close();
+    const live = await runtime.submit("unversioned", { name: "live", width: 1 });
+    await workerOn(redis(server.url), [unversioned], { build: "first", concurrency: 1, onError() {} });
+    await live.result();
+    await workerOn(redis(server.url), [unversioned], { build: "second", concurrency: 1, onError() {} });
+    expect(await halfway.result()).toBe(40);
+    expect(items.mock.calls[0][0]).toBe("live");
+    const done = items.mock.calls.slice(1).map(([, index]) => index);
+    expect(done.sort((a, b) => a - b)).toEqual(Array.from({ length: 25 }, (_, index) => 15 + index));
+  });
+
+  it("are retried from their input, since no build is known to have stored their values", async () => {
+    const runtime = await deploy(redis(server.url), [unversioned], { onError() {} });
+    const retried = await (await find(runtime, "failed", 1)).retry();
+    expect(await retried.result()).toBe(1);
+    expect(outline(await eventsOf(retried))).toContain("step.completed list");
+  });
+});
+
+describeWith([redisServer], "the id that version 1 gave a deployment's objects in S3", () => {
+  it("stays", async () => {
+    const { url, client } = await ownRedis();
+    await client.zadd("tensorlane:plans:{$s3}:registered", 1, "lost a race", 2, "the id");
+    const connection = redis(url).connect(() => {});
+    onTestFinished(() => connection.close());
+    expect(await connection.deploymentId()).toBe("the id");
+  });
+});

@@ -1,6 +1,8 @@
 import { type ErrorCode, messageOf, TensorlaneError } from "../errors.js";
 import { Finished } from "../pipeline/context.js";
 import type { Node } from "../pipeline/graph.js";
+import { FatalError } from "./fatal-error.js";
+import { Handover } from "./handover.js";
 import { Interruption } from "./lifetime.js";
 import { throughOutage } from "./outage.js";
 import type { StepEntry } from "./profile/recorder.js";
@@ -13,12 +15,28 @@ const LONGEST_BACKOFF = 60_000;
 /** Other codes would only fail in the same way again. */
 const RETRIED: ReadonlySet<ErrorCode> = new Set(["step_failed", "model_failed", "deadline_exceeded"]);
 const LEAVES: ReadonlySet<Node["kind"]> = new Set(["step", "guard", "infer", "stream"]);
+/** The codes that a failed `emit` keeps. Others, such as `unavailable`, would tell the caller to try again. */
+const EMIT_CODES: ReadonlySet<ErrorCode> = new Set(["not_portable", "too_large"]);
+
+/** Nodes that have met an outage in this process. They get copies, so that they can be repeated in place. */
+const metOutage = new WeakSet<Node>();
 
 export type Evaluate = (node: Node, current: Try) => unknown;
 
 /** Whether it does work itself, rather than holding other nodes. */
 export function isLeaf({ kind }: Pick<Node, "kind">): boolean {
   return LEAVES.has(kind);
+}
+
+/** Prepares the arguments of one try of a node's function. */
+export function handoverFor(node: Node, current: Try): Handover {
+  const { scope, step, isRepeat } = current;
+  return (current.handover = new Handover(scope.frame, {
+    node,
+    // A test counts calls, which starting the stage again would add to.
+    mayMove: !metOutage.has(node) && scope.task.harness === undefined,
+    reader: isRepeat ? undefined : { step, isEmit: false },
+  }));
 }
 
 /** Runs a node to its end: its events, retries and timeout, and the wait for an outage to pass. */
@@ -54,7 +72,7 @@ export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, afte
         throw thrown;
       }
       const error = blame(thrown, node, place.step);
-      if (tries >= attempts || !RETRIED.has(error.code)) {
+      if (tries >= attempts || !RETRIED.has(error.code) || error instanceof FatalError) {
         logStep(place, { type: "step.failed", error: error.toJSON() });
         recorder.end(entry, error.code);
         throw error;
@@ -77,9 +95,31 @@ export function logCompleted(
   const durationMs = Math.round(elapsed * 100) / 100;
   if (emit === undefined || value instanceof Finished)
     return logStep(place, { type: "step.completed", durationMs });
-  return Promise.resolve(emit(value)).then((shown) =>
-    logStep(place, { type: "step.completed", durationMs, value: shown }),
-  );
+  return logEmitted(emit, place, value, durationMs);
+}
+
+/** The node has succeeded, so a failure here must not repeat it, or anything around it. */
+async function logEmitted(
+  emit: (value: unknown) => unknown,
+  place: Place,
+  value: unknown,
+  durationMs: number,
+): Promise<void> {
+  const { scope, step } = place;
+  try {
+    const reader = { step, isEmit: true };
+    const shown = await emit(
+      new Handover(scope.frame, { node: undefined, mayMove: false, reader }).copy(value),
+    );
+    logStep(place, { type: "step.completed", durationMs, value: shown });
+  } catch (cause) {
+    if (cause instanceof TensorlaneError && EMIT_CODES.has(cause.code))
+      throw new FatalError(cause.code, cause.message, { step });
+    throw new FatalError("step_failed", `The emit of step "${step}" failed: ${messageOf(cause)}`, {
+      step,
+      cause,
+    });
+  }
 }
 
 /** An error names the innermost step of this pipeline that it came through. */
@@ -87,7 +127,7 @@ export function blame(thrown: unknown, node: Node, step: string): TensorlaneErro
   if (!(thrown instanceof TensorlaneError)) {
     return new TensorlaneError("step_failed", messageOf(thrown), { step, cause: thrown });
   }
-  if (thrown.step !== undefined && !isLeaf(node)) return thrown;
+  if (thrown instanceof FatalError || (thrown.step !== undefined && !isLeaf(node))) return thrown;
   return new TensorlaneError(thrown.code, thrown.message, { step, cause: thrown.cause ?? thrown });
 }
 
@@ -98,16 +138,19 @@ function tryThroughOutage(node: Node, place: Place, entry: StepEntry, evaluate: 
     lifetime.runWithin(node.options.timeout, `Step "${place.step}"`, (own) => {
       const { graph, frame, prefix, index } = place.scope;
       const scope = { task, graph, lifetime: own, frame, prefix, index, failFast };
-      current = { scope, step: place.step, attempt: place.attempt, emitted: false, entry };
+      const { step, attempt } = place;
+      const isRepeat = current !== undefined || entry.attempts > 1;
+      current = { scope, step, attempt, emitted: false, entry, isRepeat, handover: undefined };
       const running = current;
       const watched = task.stalls !== undefined && (node.kind === "step" || node.kind === "guard");
       return watched
         ? task.stalls.observe(place.step, () => evaluate(node, running))
         : evaluate(node, running);
     });
+  const patience = failFast ? 0 : task.spec.priority === "batch" ? "park" : task.outageWait;
   return throughOutage(once, {
     lifetime,
-    patience: failFast ? 0 : task.spec.priority === "batch" ? "park" : task.outageWait,
+    patience,
     // A step inside this node has already waited.
     exempt: (error) => error.step !== undefined && !isLeaf(node),
     onWait(error) {
@@ -116,6 +159,10 @@ function tryThroughOutage(node: Node, place: Place, entry: StepEntry, evaluate: 
       task.events.waiting(error.message, place.step);
       const reason = "model" in node ? error.message : undefined;
       task.recorder.observe?.({ type: "outage", step: place.step, reason });
+      if (patience === "park") return;
+      metOutage.add(node);
+      // The try may have changed an original. Handing the job back makes the stage's values again.
+      if (current?.handover?.hasMoved) throw new Interruption("shutdown", error.message);
     },
   });
 }

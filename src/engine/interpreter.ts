@@ -1,15 +1,27 @@
 /** Runs nodes in memory. Maps, branches and calls are plain control flow here; nothing in them is durable. */
 import { TensorlaneError } from "../errors.js";
 import { Finished, type ItemResult } from "../pipeline/context.js";
-import type { Block, BranchDetail, CallDetail, FallbackDetail, MapDetail, Node } from "../pipeline/graph.js";
+import type {
+  Block,
+  BranchDetail,
+  CallDetail,
+  FallbackDetail,
+  Graph,
+  MapDetail,
+  Node,
+} from "../pipeline/graph.js";
 import { fillTemplate, slotsOf } from "../pipeline/template.js";
 import { kindOf } from "../util/objects.js";
-import { isLeaf, runNode } from "./attempts.js";
-import { Frame, Schedule } from "./frame.js";
+import { copyValue } from "../value/copy.js";
+import { handoverFor, isLeaf, runNode } from "./attempts.js";
+import { FatalError } from "./fatal-error.js";
+import { type Entry, Frame, Schedule } from "./frame.js";
+import { addsNothingLarge, areSeparate, type Forwarded, forward } from "./handover.js";
 import { infer, stream } from "./model-calls.js";
 import { weigh } from "./profile/weigh.js";
 import { parseInput, parseOutput } from "./schema-checks.js";
 import { logSkipped, type Scope, type Try, TryContext } from "./scope.js";
+import { SharedCopies } from "./shared-copies.js";
 
 const MAP_CONCURRENCY = 32;
 
@@ -46,8 +58,8 @@ export function runNodes(scope: Scope): Promise<Finished | undefined> {
 }
 
 function evaluate(node: Node, current: Try): unknown {
-  const { frame, task, index } = current.scope;
-  const args = fillTemplate(node.args, frame);
+  const { task, index } = current.scope;
+  const args = argumentsOf(node, current);
   if (task.harness === undefined) return apply(node, args, current);
   return task.harness.intercept({
     node,
@@ -57,6 +69,23 @@ function evaluate(node: Node, current: Try): unknown {
     proceed: (node, args) => apply(node, args, current),
     abort: (reason) => task.lifetime.abort(reason),
   });
+}
+
+/** User code gets values of its own: a step, a guard, a test, or a called pipeline's schema. The rest only read. */
+function argumentsOf(node: Node, current: Try): unknown {
+  switch (node.kind) {
+    case "step":
+    case "guard":
+    case "when":
+    case "call":
+      return handoverFor(node, current).fill(node.args);
+    case "map":
+    case "infer":
+    case "stream":
+    case "split":
+    case "fallback":
+      return fillTemplate(node.args, current.scope.frame);
+  }
 }
 
 function apply(node: Node, args: unknown, current: Try): unknown {
@@ -94,13 +123,30 @@ function apply(node: Node, args: unknown, current: Try): unknown {
 
 const schedules = new WeakMap<Block, Schedule>();
 
-async function runBlock(block: Block, parameter: unknown, scope: Scope, outer?: Frame): Promise<unknown> {
+/** One run of a block. */
+interface BlockRun extends Entry {
+  /** The node that holds the block. */
+  readonly node: Node;
+  readonly parameter?: unknown;
+  /** Whether something else can reach a part of the parameter. */
+  readonly isShared?: boolean;
+}
+
+async function runBlock(block: Block, run: BlockRun, scope: Scope): Promise<unknown> {
   const schedule = schedules.get(block) ?? new Schedule(block.nodes, slotsOf(block.result));
   schedules.set(block, schedule);
-  const frame = new Frame(schedule, outer);
-  frame.publish(block.parameter, parameter);
-  const finished = await runNodes({ ...scope, frame });
-  return finished === undefined ? fillTemplate(block.result, frame) : finished.output;
+  const frame = new Frame(schedule, run);
+  frame.publish(block.parameter, run.parameter);
+  if (run.isShared) frame.markShared(block.parameter);
+  const { value, isShared } = resultOf(block, frame, await runNodes({ ...scope, frame }));
+  if (isShared) run.caller.markShared(run.node.path);
+  return value;
+}
+
+export function resultOf({ result }: Block, frame: Frame, finished: Finished | undefined): Forwarded {
+  return finished === undefined
+    ? forward(result, frame, undefined)
+    : { value: finished.output, isShared: true };
 }
 
 export function asList(value: unknown): readonly unknown[] {
@@ -108,33 +154,43 @@ export function asList(value: unknown): readonly unknown[] {
   throw new TensorlaneError("step_failed", `A map needs an array, but was given ${kindOf(value)}.`);
 }
 
-async function runMap(node: MapDetail, items: readonly unknown[], scope: Scope): Promise<unknown[]> {
+async function runMap(node: Node<MapDetail>, items: readonly unknown[], scope: Scope): Promise<unknown[]> {
+  const { frame: caller } = scope;
+  const copies = new SharedCopies(caller.copies, caller.depth);
+  const isShared = forward(node.args, caller, node).isShared || !areSeparate(items);
   const results: unknown[] = Array.from({ length: items.length });
   let next = 0;
   const work = async (): Promise<void> => {
     while (next < items.length && scope.lifetime.active) {
       const index = next++;
-      results[index] = await runItem(node, items[index], index, scope);
+      results[index] = await runItem(
+        { node, caller, copies, parameter: items[index], isShared },
+        index,
+        scope,
+      );
     }
   };
-  await Promise.all(
-    Array.from({ length: Math.min(node.concurrency ?? MAP_CONCURRENCY, items.length) }, work),
-  );
+  try {
+    await Promise.all(
+      Array.from({ length: Math.min(node.concurrency ?? MAP_CONCURRENCY, items.length) }, work),
+    );
+  } finally {
+    // After a failure too: a changed value may have caused it, and a fallback would hide that.
+    copies.close();
+  }
   return results;
 }
 
 export async function runItem(
-  { body, collect }: MapDetail,
-  item: unknown,
+  run: BlockRun & { readonly node: Node<MapDetail> },
   at: number,
   scope: Scope,
 ): Promise<unknown> {
+  const { body, collect } = run.node;
   const index = [...scope.index, at];
-  if (!collect) return runBlock(body, item, { ...scope, index }, scope.frame);
+  if (!collect) return runBlock(body, run, { ...scope, index });
   try {
-    const value = await scope.lifetime.run((lifetime) =>
-      runBlock(body, item, { ...scope, index, lifetime }, scope.frame),
-    );
+    const value = await scope.lifetime.run((lifetime) => runBlock(body, run, { ...scope, index, lifetime }));
     return { ok: true, value } satisfies ItemResult<unknown>;
   } catch (error) {
     if (!isCatchable(error, scope)) throw error;
@@ -142,33 +198,54 @@ export async function runItem(
   }
 }
 
-async function runBranch({ branches, choose }: BranchDetail, args: unknown, scope: Scope): Promise<unknown> {
-  const { index, value } = await choose(args);
-  const taken = branches[index];
-  for (const branch of branches) if (branch !== taken) logSkipped(scope, branch.nodes);
-  return taken === undefined ? undefined : runBlock(taken, value, scope, scope.frame);
+async function runBranch(node: Node<BranchDetail>, args: unknown, scope: Scope): Promise<unknown> {
+  const { index, value } = await node.choose(args);
+  const taken = node.branches[index];
+  for (const branch of node.branches) if (branch !== taken) logSkipped(scope, branch.nodes);
+  if (taken === undefined) return undefined;
+  const caller = scope.frame;
+  const run = { node, caller, lastOf: node, parameter: value, isShared: caller.isShared(node.path) };
+  return runBlock(taken, run, scope);
 }
 
-async function runFallback({ branches: [first, second] }: FallbackDetail, scope: Scope): Promise<unknown> {
+async function runFallback(node: Node<FallbackDetail>, scope: Scope): Promise<unknown> {
+  const [first, second] = node.branches;
+  const caller = scope.frame;
   try {
     const value = await scope.lifetime.run((lifetime) =>
-      runBlock(first, undefined, { ...scope, lifetime, failFast: true }, scope.frame),
+      runBlock(first, { node, caller }, { ...scope, lifetime, failFast: true }),
     );
     logSkipped(scope, second.nodes);
     return value;
   } catch (error) {
     if (!isCatchable(error, scope) || error.code === "invalid_input" || error.code === "cancelled")
       throw error;
-    return runBlock(second, undefined, scope, scope.frame);
+    return runBlock(second, { node, caller, lastOf: node }, scope);
   }
 }
 
 /** A failure of the work itself, rather than an order from outside to stop. */
 function isCatchable(error: unknown, scope: Scope): error is TensorlaneError {
-  return scope.lifetime.active && error instanceof TensorlaneError;
+  return scope.lifetime.active && error instanceof TensorlaneError && !(error instanceof FatalError);
 }
 
-async function runCall({ graph }: CallDetail, args: unknown, { scope, step }: Try): Promise<unknown> {
-  const input = await parseInput(graph, args, scope.task.spec);
-  return parseOutput(graph, await runBlock(graph.body, input, { ...scope, graph, prefix: `${step}/` }));
+async function runCall(node: Node<CallDetail>, args: unknown, { scope, step }: Try): Promise<unknown> {
+  const { graph } = node;
+  const caller = scope.frame;
+  const parameter = await parseInput(graph, args, scope.task.spec);
+  const isShared = caller.isShared(node.path) || !addsNothingLarge(args, parameter);
+  const run = { node, caller, isCall: true, parameter, isShared };
+  const result = await runBlock(graph.body, run, { ...scope, graph, prefix: `${step}/` });
+  const output = await parseResult(graph, result, caller.isShared(node.path));
+  if (!addsNothingLarge(result, output)) caller.markShared(node.path);
+  return output;
+}
+
+/** An output schema is user code too, whose transforms may change what they are given. */
+export function parseResult(graph: Graph, result: unknown, isShared: boolean): Promise<unknown> {
+  if (graph.output === undefined) return Promise.resolve(result);
+  return parseOutput(
+    graph,
+    copyValue(result, (part) => (isShared ? part.copy().value : part.original())),
+  );
 }

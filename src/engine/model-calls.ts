@@ -2,6 +2,7 @@ import { TensorlaneError } from "../errors.js";
 import type { InferDetail, StreamDetail } from "../pipeline/graph.js";
 import type { Model } from "../pipeline/model.js";
 import type { InferParameters, Sequence } from "../pipeline/options.js";
+import { deferredTensor, writerOf } from "../tensor/deferred.js";
 import { formatShape, shapesMatch } from "../tensor/shape.js";
 import { Tensor, type Tensors } from "../tensor/tensor.js";
 import { isPlainObject, kindOf, mapValues, quoteAll } from "../util/objects.js";
@@ -42,13 +43,19 @@ function toCall(model: Model, args: unknown, { scope, step, entry }: Try): Model
   };
   return {
     model,
-    inputs: checkedInputs(model, inputs, `Step "${step}"`),
+    inputs: mapValues(checkedInputs(model, inputs, `Step "${step}"`), keepDeferred),
     parameters,
     sequence,
     signal: scope.lifetime.signal,
     priority: scope.task.spec.priority,
     trace: callTrace(scope, entry),
   };
+}
+
+/** A server in this process reads `data`. The run's own tensor must stay unwritten, or each later reader would copy it. */
+function keepDeferred(tensor: Tensor): Tensor {
+  const write = writerOf(tensor);
+  return write === undefined ? tensor : deferredTensor(tensor.shape, write);
 }
 
 /** Checks what types cannot know, before anything is sent. Optional inputs that are `undefined` are dropped. */

@@ -1,8 +1,11 @@
+import { TensorlaneError } from "../errors.js";
 import type { StepContext } from "../pipeline/context.js";
 import type { Graph, Node } from "../pipeline/graph.js";
 import type { EventWriter } from "./event-writer.js";
 import type { StepEventDetail } from "./events.js";
+import { FatalError } from "./fatal-error.js";
 import type { Frame } from "./frame.js";
+import type { Handover } from "./handover.js";
 import type { Lifetime } from "./lifetime.js";
 import type { Harness } from "./ports/harness.js";
 import type { Inference } from "./ports/inference.js";
@@ -57,6 +60,10 @@ export interface Try extends Place {
   /** Whether it has logged a partial result, which a repeat must void. */
   emitted: boolean;
   readonly entry: StepEntry;
+  /** Whether an earlier try of this node has failed. */
+  readonly isRepeat: boolean;
+  /** Set once the node's function has its arguments. */
+  handover: Handover | undefined;
 }
 
 export function placeOf(node: Node, scope: Scope, tries = 1): Place {
@@ -92,7 +99,14 @@ export function logSkipped(scope: Scope, nodes: readonly Node[]): void {
 
 export function logPartial(current: Try, value: unknown): void {
   current.emitted = true;
-  logStep(current, { type: "step.partial", value });
+  try {
+    logStep(current, { type: "step.partial", value });
+  } catch (cause) {
+    // A value that cannot be logged is a fault in the code, which a fallback would hide.
+    if (cause instanceof TensorlaneError)
+      throw new FatalError(cause.code, cause.message, { step: current.step });
+    throw cause;
+  }
 }
 
 /** What a step's function is given. Every field is its own, so that it can be spread. */

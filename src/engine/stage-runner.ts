@@ -3,12 +3,14 @@ import { type Graph, INPUT, type MapDetail, type Node, outsideReads } from "../p
 import { fillTemplate, project, type Slot, slotsOf } from "../pipeline/template.js";
 import { type StageLayout, slotLabel } from "../plan/layout.js";
 import { decodeValue, encodeValue } from "../value/codec.js";
+import { isObject, isPassedByReference, passByReference } from "../value/copy.js";
 import { blame, logCompleted } from "./attempts.js";
 import { Frame, Schedule } from "./frame.js";
-import { asList, runItem, runNodes } from "./interpreter.js";
+import { addsNothingLarge } from "./handover.js";
+import { asList, parseResult, resultOf, runItem, runNodes } from "./interpreter.js";
 import { Interruption, type Lifetime } from "./lifetime.js";
 import type { Commit } from "./ports/run-store.js";
-import { parseInput, parseOutput } from "./schema-checks.js";
+import { parseInput } from "./schema-checks.js";
 import { logStep, placeOf, type Scope, type TaskContext } from "./scope.js";
 import type { StageTask } from "./task.js";
 
@@ -44,6 +46,7 @@ export class StageRunner {
 
   async run(part: StageTask["part"], environment: TaskEnvironment): Promise<TaskResult> {
     const { task, lifetime } = environment;
+    exemptResources(task);
     const frame = new Frame(this.#schedule);
     const scope = { task, lifetime, frame, graph: this.#graph, prefix: "", index: [], failFast: false };
     if (!this.layout.spread) return this.#runWhole(scope, environment);
@@ -65,9 +68,8 @@ export class StageRunner {
     await this.#fill(scope.frame, environment);
     const finished = await runNodes(scope);
     if (finished === undefined && !this.layout.last) return this.#complete(scope.frame);
-    const output =
-      finished === undefined ? fillTemplate(this.#graph.body.result, scope.frame) : finished.output;
-    return { output: await parseOutput(this.#graph, output) };
+    const { value, isShared } = resultOf(this.#graph.body, scope.frame, finished);
+    return { output: await parseResult(this.#graph, value, isShared) };
   }
 
   async #handOut(node: Node<MapDetail>, scope: Scope, environment: TaskEnvironment): Promise<TaskResult> {
@@ -94,7 +96,7 @@ export class StageRunner {
       loadValues([key], environment),
       this.#fill(scope.frame, environment, outsideReads(node.body)),
     ]);
-    const result = await runItem(node, item, index, scope);
+    const result = await runItem({ node, caller: scope.frame, lastOf: node, parameter: item }, index, scope);
     const isRead = this.layout.stores.length > 0 || node.options.emit !== undefined;
     // The result takes the item's place: once this is recorded, nothing reads the item again.
     const bytes = encodeValue(
@@ -116,8 +118,12 @@ export class StageRunner {
   /** Puts what the stage reads, or `only` that, into the frame. Nothing else keeps hold of it. */
   async #fill(frame: Frame, environment: TaskEnvironment, only?: readonly Slot[]): Promise<void> {
     const input = environment.takeInput();
-    if (input !== undefined)
-      frame.publish(INPUT, await parseInput(this.#graph, decodeValue(input), environment.task.spec));
+    if (input !== undefined) {
+      const given = decodeValue(input);
+      const parsed = await parseInput(this.#graph, given, environment.task.spec);
+      frame.publish(INPUT, parsed);
+      if (!addsNothingLarge(given, parsed)) frame.markShared(INPUT);
+    }
     if (this.layout.loads.length === 0) return;
     const loads = this.layout.loads.filter(({ slot }) => only?.some(({ key }) => key === slot.key) ?? true);
     const keys = [...new Set(loads.map(({ from }) => from.key))];
@@ -131,6 +137,15 @@ export class StageRunner {
     const { index, stores, successors } = this.layout;
     const values = new Map(stores.map((slot) => [slot.key, encodeSlot(slot, frame.get(slot))]));
     return { values, advance: { kind: "stage", stage: index, successors } };
+  }
+}
+
+/** A step may pass a resource on to the next, and a plain object must still be that resource there. */
+function exemptResources({ resources }: TaskContext): void {
+  for (const byName of resources.values()) {
+    if (!isObject(byName) || isPassedByReference(byName)) continue;
+    for (const resource of Object.values(passByReference(byName)))
+      if (isObject(resource)) passByReference(resource);
   }
 }
 

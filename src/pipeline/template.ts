@@ -59,12 +59,14 @@ export function uniqueSlots(slots: readonly Slot[]): Slot[] {
 
 export interface SlotValues {
   get(slot: Slot): unknown;
+  /** Replaces a constant, which is one object for all runs. */
+  constant?(value: unknown): unknown;
 }
 
 export function fillTemplate(template: Template, values: SlotValues): unknown {
   switch (template.kind) {
     case "constant":
-      return template.value;
+      return values.constant === undefined ? template.value : values.constant(template.value);
     case "slot":
       return values.get(template.slot);
     case "list":

@@ -11,19 +11,27 @@ export type Writer = (into: Float32Array) => void;
 
 const STATE = Symbol("deferred");
 
+/** Supplies `data` when it is first read. `make` returns new elements. */
+type Supplier = (make: () => Float32Array) => Float32Array;
+
 interface Deferred {
   readonly shape: Shape;
-  readonly [STATE]: { elements: Writer | Float32Array };
+  readonly [STATE]: { elements: Writer | Float32Array; supply?: Supplier };
 }
 
 const DATA: PropertyDescriptor = {
   enumerable: true,
   get(this: Deferred): Float32Array {
     const state = this[STATE];
-    if (typeof state.elements !== "function") return state.elements;
-    const elements = new Float32Array(elementCount(this.shape));
-    state.elements(elements);
-    return (state.elements = elements);
+    const { elements: write, supply } = state;
+    if (typeof write !== "function") return write;
+    const count = elementCount(this.shape);
+    const make = (): Float32Array => {
+      const elements = new Float32Array(count);
+      write(elements);
+      return elements;
+    };
+    return (state.elements = supply === undefined ? make() : supply(make));
   },
 };
 
@@ -49,6 +57,13 @@ export function deferredTensor<const S extends Shape>(shape: S, write: Writer): 
   Object.defineProperty(tensor, "data", DATA);
   Object.defineProperty(tensor, INSPECT, PRINTED);
   return Object.defineProperty(tensor, STATE, { value: { elements: write } });
+}
+
+/** Another tensor of the same writer, which is just as lazy. */
+export function copyDeferred(shape: Shape, write: Writer, supply: Supplier): Tensor {
+  const copy = deferredTensor([...shape], write);
+  (copy as unknown as Deferred)[STATE].supply = supply;
+  return copy;
 }
 
 /** Undefined for any other tensor, and once `data` has been read, since its reader may have changed it. */

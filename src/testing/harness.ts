@@ -4,10 +4,11 @@ import type { Harness, Interception } from "../engine/ports/harness.js";
 import { TensorlaneError, toTensorlaneError } from "../errors.js";
 import { Finished, type GuardContext } from "../pipeline/context.js";
 import type { Node } from "../pipeline/graph.js";
+import { findChange } from "../value/changes.js";
 import { decodeValue, encodeValue } from "../value/codec.js";
+import { clone } from "../value/copy.js";
 import type { FakeModels } from "./fake-model.js";
 import { errorOf, type Faults } from "./faults.js";
-import { changeIn, copyOf } from "./mutation.js";
 
 /** It gets the step's arguments; for a model call, its inputs. Only a guard's context has `finish`. */
 export type FakeStep = (args: never, context: GuardContext<never, unknown>) => unknown;
@@ -55,13 +56,13 @@ export class TestHarness implements Harness {
 /** Gives the value as a later stage would read it, wherever the cuts are today. */
 async function checkedRun(interception: Interception, node: Node, args: unknown): Promise<unknown> {
   const { step } = interception;
-  const own = copyOf(args);
+  const own = clone(args, true).value;
   const checkArguments = (): void => {
-    const change = changeIn(args, own)?.join(".");
+    const change = findChange(args, own)?.join(".");
     if (change === undefined) return;
     throw new TensorlaneError(
       "step_failed",
-      `Step "${step}" changed its argument${change && ` "${change}"`}. Other steps and retries share it, so change a copy.`,
+      `Step "${step}" changed its argument${change && ` "${change}"`}. Change a copy of it.`,
     );
   };
   let value: unknown;

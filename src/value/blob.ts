@@ -21,6 +21,7 @@ export class BlobValue {
   /** @internal */
   readonly content: Uint8Array | URL;
   #download: Promise<Uint8Array> | undefined;
+  #origin: { readonly blob: BlobValue; readonly receive: (bytes: Uint8Array) => Uint8Array } | undefined;
 
   constructor(content: Uint8Array | URL, source?: string) {
     if (content instanceof URL) checkUrl(content);
@@ -31,15 +32,23 @@ export class BlobValue {
   async bytes(): Promise<Uint8Array> {
     const { content } = this;
     if (!(content instanceof URL)) return content;
-    this.#download ??= (
-      content.protocol === "s3:"
-        ? readFromS3(content)
-        : download(content, MAX_BLOB_BYTES, confinementOf(this))
-    ).catch((error: unknown) => {
+    this.#download ??= this.#fetch(content).catch((error: unknown) => {
       this.#download = undefined;
       throw error;
     });
     return this.#download;
+  }
+
+  /** @internal A blob of the same URL that shares this one's download, and passes the bytes through `receive`. */
+  withDownload(receive: (bytes: Uint8Array) => Uint8Array): BlobValue {
+    const copy = new BlobValue(this.content, this.source);
+    copy.#origin = { blob: this.#origin?.blob ?? this, receive };
+    return confine(copy, confinementOf(this));
+  }
+
+  #fetch(url: URL): Promise<Uint8Array> {
+    if (this.#origin !== undefined) return this.#origin.blob.bytes().then(this.#origin.receive);
+    return url.protocol === "s3:" ? readFromS3(url) : download(url, MAX_BLOB_BYTES, confinementOf(this));
   }
 }
 

@@ -1,5 +1,6 @@
 import { invalidInput } from "../errors.js";
 import type { BlobValue } from "../value/blob.js";
+import { passByReference } from "../value/copy.js";
 import type { Size } from "./geometry.js";
 
 /** Upright 8-bit sRGB pixels: row by row, three bytes (R, G, B) each. */
@@ -9,6 +10,15 @@ export interface Image extends Size {
 
 /** An image file, as a blob or its bytes, or pixels that are already decoded. */
 export type ImageSource = BlobValue | Uint8Array | Image;
+
+/**
+ * For pixels that only this library reads, so that steps can share them with no copy. The bytes may be the caller's
+ * too, and marking their buffer keeps them from being moved to a step that could change them.
+ */
+export function readOnly<Holder extends object>(holder: Holder, bytes: Uint8Array): Holder {
+  passByReference(bytes.buffer);
+  return passByReference({ ...holder });
+}
 
 export function checkedImage(image: Image): Image {
   const { width, height, data } = image;

@@ -1,5 +1,5 @@
 import { type Box, fitted, longerSide, type Point, type Size } from "./geometry.js";
-import type { Image, ImageSource } from "./image.js";
+import { type Image, type ImageSource, readOnly } from "./image.js";
 import { openPhoto, type Photo, type PixelLimit, readPixels } from "./photo.js";
 import { copied, type PlanarOptions, type PlanarTensor, toPaddedPlanar } from "./planar.js";
 
@@ -32,7 +32,15 @@ export async function letterbox(
   const shrunk = await readPixels(await openPhoto(preview, options), content);
   const own = shrunk === original.source ? copied(shrunk) : shrunk;
   const tensor = toPaddedPlanar(own, { width: side, height: side }, options);
-  return { width: original.width, height: original.height, tensor, content, preview, original };
+  const file = original.source;
+  return {
+    width: original.width,
+    height: original.height,
+    tensor,
+    content,
+    preview: readOnly(preview, preview.data),
+    original: readOnly(original, "data" in file ? file.data : file),
+  };
 }
 
 /** The inverse of `letterbox`: from pixels of the tensor to pixels of the upright original. */

@@ -1,4 +1,5 @@
 import { type Box, boxAround, clipped, cornersOf, type Size, scaled, whole } from "./geometry.js";
+import { readOnly } from "./image.js";
 import { CHEAP_SCALE, type Pixels } from "./letterbox.js";
 import { readPixels } from "./photo.js";
 import type { View } from "./warp.js";
@@ -33,7 +34,8 @@ export function planViews<N extends Need>(pixels: Pixels, needs: readonly N[]): 
 }
 
 export async function readView(pixels: Pixels, { region, size }: ViewPlan): Promise<View> {
-  return { region, image: size ? await readPixels(pixels.original, size, region) : pixels.preview };
+  const image = size ? await readPixels(pixels.original, size, region) : pixels.preview;
+  return { region, image: readOnly(image, image.data) };
 }
 
 export function planDecodes<N extends Need>(photo: Size, serves: readonly N[]): Required<ViewPlan<N>>[] {

@@ -6,7 +6,7 @@ import { cuts, inputs, interpret, programs, toPipeline, withoutErrors } from "./
 
 function expectedOf(program, input) {
   try {
-    return { type: "run.succeeded", output: interpret(program, [input]) };
+    return { type: "run.succeeded", output: withoutErrors(interpret(program, [input])) };
   } catch {
     return { type: "run.failed", message: "planned" };
   }

@@ -8,7 +8,15 @@ const picks = fc.array(pick, { maxLength: 3 });
 
 function nodes(depth: number, top: boolean) {
   const failEvery = fc.constantFrom(0, 0, 0, 0, 0, 0, 0, 2, 3, 5);
-  const step = fc.record({ kind: fc.constant("step"), args: picks, salt: pick, failEvery, delay: fc.nat(3) });
+  const step = fc.record({
+    kind: fc.constant("step"),
+    args: picks,
+    salt: pick,
+    failEvery,
+    delay: fc.nat(3),
+    // What it does with its arguments: it may also fail once after changing them, or return a part of them.
+    habit: fc.constantFrom("reads", "changes", "changes", "retries", "aliases"),
+  });
   const kinds = [step, step, step];
   if (top) kinds.push(fc.record({ kind: fc.constant("guard"), args: picks, salt: pick }));
   if (depth > 0) {
@@ -56,6 +64,7 @@ function digest(value, salt = 0): number {
   const text = JSON.stringify(value ?? null, (key, part) => {
     if (key === "error") return "error";
     if (part === undefined) return "undefined";
+    if (key === "large") return summary(part);
     return typeof part === "bigint" || ArrayBuffer.isView(part)
       ? `${part.constructor.name} ${JSON.stringify(part, (_, n) => (typeof n === "bigint" ? String(n) : n))}`
       : part;
@@ -63,23 +72,70 @@ function digest(value, salt = 0): number {
   return Buffer.from(text).reduce((hash, byte) => (hash * 31 + byte) % 1_000_003, salt);
 }
 
+const summary = (large) => `${large.constructor.name} ${large.length} ${large[0]}`;
+
+/** Also shortens the large parts, which would take long to compare. */
 export function withoutErrors(value) {
   if (Array.isArray(value)) return value.map(withoutErrors);
   if (value?.constructor !== Object) return value;
   return Object.fromEntries(
-    Object.entries(value).map(([key, part]) => [key, key === "error" || withoutErrors(part)]),
+    Object.entries(value).map(([key, part]) => [
+      key,
+      key === "error" || (key === "large" ? summary(part) : withoutErrors(part)),
+    ]),
   );
 }
 
 function make(n: number) {
   const list = Array.from({ length: n % 4 }, (_, index) => ({ n: n + index, deep: { big: BigInt(index) } }));
-  return { n, list, deep: { big: BigInt(n), floats: Float32Array.of(n) } };
+  const deep = { big: BigInt(n), floats: Float32Array.of(n) };
+  // Too large for the engine to copy without need.
+  if (n % 5 === 1) deep.large = new Uint8Array(66_000).fill(n);
+  if (n % 15 === 2) deep.large = Array.from({ length: 4200 }, () => n % 10);
+  return { n, list, deep };
+}
+
+/** Changes every part of a value in place. Only the pipeline does, since no other step may notice. */
+function spoil(value) {
+  if (typeof value !== "object" || value === null) return;
+  if (ArrayBuffer.isView(value) || value.length > 1000) value[0]++;
+  else {
+    for (const part of Object.values(value)) spoil(part);
+    if (Array.isArray(value)) value.unshift("spoilt");
+    else value.n = "spoilt";
+  }
+}
+
+/** Reads its arguments, then changes them. */
+function spoiling(read) {
+  return (values, ctx) => {
+    try {
+      return read(values, ctx);
+    } finally {
+      spoil(values);
+    }
+  };
 }
 
 function compute(node, args) {
   const n = digest(args, node.salt);
   if (node.failEvery > 0 && n % node.failEvery === 0) throw new TensorlaneError("step_failed", "planned");
-  return make(n);
+  return node.habit === "aliases" ? { ...make(n), deep: args[0]?.deep, 0: args[0] } : make(n);
+}
+
+/** A step's arguments end with a constant. */
+const withConstant = (args) => [...args, { seen: [] }];
+
+function stepOf(node) {
+  const read = (values, { attempt }) => {
+    if (node.habit === "retries" && attempt === 1) throw new Error("once");
+    return compute(node, values);
+  };
+  const run = node.habit === "changes" || node.habit === "retries" ? spoiling(read) : read;
+  return async (values, ctx) => {
+    if (node.delay === 3) await new Promise((resolve) => setTimeout(resolve, 1));
+    return run(values, ctx);
+  };
 }
 
 const test = (node, args) => digest(args, node.salt) % 2 === 0 && make(digest(args, node.salt + 1));
@@ -104,20 +160,17 @@ export function toPipeline(name: string, program, cutOptions = []) {
       const args = chooseAll(scope, node.args ?? []);
       const add = {
         step: () =>
-          p.step(
-            id,
-            args,
-            async (values) => {
-              if (node.delay === 3) await new Promise((resolve) => setTimeout(resolve, 1));
-              return compute(node, values);
-            },
-            cut,
-          ),
+          p.step(id, withConstant(args), stepOf(node), {
+            ...cut,
+            ...(node.habit === "retries" && { retry: { attempts: 2 } }),
+            ...(node.salt % 7 === 0 && { emit: spoil }),
+          }),
         guard: () =>
           p.guard(
             id,
             args,
-            (values, ctx) => (finishes(node, values) ? ctx.finish(values) : compute(node, values)),
+            (values, ctx) =>
+              finishes(node, values) ? ctx.finish(values) : spoiling(() => compute(node, values))(values),
             cut,
           ),
         map: () => {
@@ -134,7 +187,7 @@ export function toPipeline(name: string, program, cutOptions = []) {
           p.when(
             id,
             args,
-            (values) => test(node, values),
+            spoiling((values) => test(node, values)),
             inner(node.body, "then"),
             node.otherwise ? inner(node.otherwise, "else") : undefined,
             cut,
@@ -163,7 +216,7 @@ export function interpret({ nodes, result }, outer) {
       }
     };
     const evaluate = {
-      step: () => compute(node, args),
+      step: () => compute(node, withConstant(args)),
       guard: () => compute(node, args),
       map: () =>
         make(digest([choose(scope, node.list)])).list.map((item) => {

@@ -20,6 +20,7 @@ it.each([
   [{ type: "step.retried", step: "map" }, [4, 5]],
   [{ type: "step.retried", step: "map/inner", index: [1] }, [1, 3, 4, 5]],
   [{ type: "stage.retried" }, [5]],
+  [{ type: "run.restarted" }, []],
   [{ type: "stage.retried", index: [1] }, [1, 3, 4, 5]],
 ])("voids what %j covers, and nothing later", (retry, kept) => {
   const partials = logOf([...EVENTS, retry, EVENTS[1]])

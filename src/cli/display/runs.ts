@@ -34,6 +34,7 @@ export function drawRun(run: RunInfo, cause: Cause | undefined): string[] {
     id: run.id,
     pipeline: run.pipeline,
     plan: run.fingerprint,
+    build: run.build,
     status: statusOf(run),
     "waiting for": run.waitingFor,
     priority: run.priority,

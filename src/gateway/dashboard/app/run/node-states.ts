@@ -16,7 +16,7 @@ export function nodeStates(plan: PlanDescription, run: RunView): Map<string, Nod
   const eventsOf = Map.groupBy(standing, ({ step }) => step);
   const jobs = profile.data?.jobs ?? [];
   const counts = executions(jobs);
-  const reused = info.data?.retryOf === undefined ? [] : reusedNodes(plan, standing);
+  const reused = info.data?.retryOf === undefined && log.restartedAt === 0 ? [] : reusedNodes(plan, eventsOf);
   const states = new Map<string, NodeState>();
 
   const visit = (
@@ -89,12 +89,21 @@ function executions(jobs: readonly JobProfile[]): Map<string, number> {
   return counts;
 }
 
-/** A retry logs nothing for a stage whose checkpoint it took over, though later stages run. */
-function reusedNodes({ stages }: PlanDescription, events: readonly StepEvent[]): string[] {
-  const active = new Set(events.map(({ stage }) => stage));
-  const passed = new Set<number>();
-  for (const [at, { name, after }] of [...stages.entries()].reverse()) {
-    if (active.has(name) || passed.has(at)) for (const earlier of after) passed.add(earlier);
+/** A retry, or a run that has moved, logs nothing for a node whose value it took over, though later ones run. */
+function reusedNodes(
+  { nodes, stages }: PlanDescription,
+  eventsOf: ReadonlyMap<string, readonly StepEvent[]>,
+): string[] {
+  const hasRun = (path: string): boolean =>
+    eventsOf.get(path)?.some(({ type }) => type !== "step.skipped") ?? false;
+  const passedStages = new Set<number>();
+  for (const [at, stage] of [...stages.entries()].reverse()) {
+    if (passedStages.has(at) || stage.nodes.some(hasRun))
+      for (const earlier of stage.after) passedStages.add(earlier);
   }
-  return stages.flatMap(({ name, nodes }, at) => (passed.has(at) && !active.has(name) ? nodes : []));
+  const passed = new Set(stages.flatMap((stage, at) => (passedStages.has(at) ? stage.nodes : [])));
+  for (const { path, after } of nodes.toReversed()) {
+    if (passed.has(path) || hasRun(path)) for (const earlier of after) passed.add(earlier);
+  }
+  return [...passed].filter((path) => !eventsOf.has(path));
 }

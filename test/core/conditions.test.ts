@@ -263,7 +263,7 @@ it("refuses a random builder only if its test meets nothing but references, what
   fc.assert(
     fc.property(block, block, place, (first, second, tested) => {
       const builder = (test: string, flags: boolean[], saw) => {
-        const body = `${first} ${second}`.replace("TEST", test);
+        const body = `${first} ${second} TEST;`.replace("TEST", test);
         const source = `let n = 0, fuel = 50; const kept = [], keep = (f) => kept.push(f);
           const later = () => { for (const f of kept.splice(0)) if (fuel-- > 0) f(); };
           const wipe = (o) => { if (flags[0]) o.x = null; };

@@ -35,14 +35,19 @@ export function describePlan(
 }
 
 function describeBlock({ nodes }: BlockOutline, prefix: string): NodeDescription[] {
+  const earlier = new Map<string, number>();
+  let guard: string | undefined;
   return nodes.map((node, at) => {
     const { path, kind, checkpoint, spread, model, blocks, calls } = node;
-    const earlier = nodes.slice(0, at);
-    const awaited = new Set([...sourcesOf(node), earlier.findLast((other) => other.kind === "guard")?.path]);
+    const awaited = new Set(
+      [...sourcesOf(node), guard ?? INPUT].flatMap((source) => earlier.get(source) ?? []),
+    );
+    earlier.set(path, at);
+    if (kind === "guard") guard = path;
     return {
       path: prefix + path,
       kind,
-      after: earlier.flatMap((other) => (awaited.has(other.path) ? [prefix + other.path] : [])),
+      after: [...awaited].sort((a, b) => a - b).map((index) => prefix + nodes[index]?.path),
       checkpoint,
       spread,
       model: model && { name: model.name, version: model.version },

@@ -9,7 +9,8 @@ export function drawText(graph: Graph, { pipeline, fingerprint, stages }: Plan):
   for (const stage of layOut(graph, stages)) {
     const after =
       stage.after.length > 0 ? `, after ${stage.after.map((index) => index + 1).join(" and ")}` : "";
-    lines.push("", `${stageTitle(stage)}${after}`, ...stage.nodes.flatMap((node) => nodeLines(node, "  ")));
+    lines.push("", `${stageTitle(stage)}${after}`);
+    for (const line of stage.nodes.flatMap((node) => nodeLines(node, "  "))) lines.push(line);
     if (stage.stores.length > 0) lines.push(`  stores: ${stage.stores.map(slotLabel).join(", ")}`);
   }
   return lines.join("\n");

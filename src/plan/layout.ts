@@ -1,5 +1,5 @@
 import { type Graph, INPUT, type Node } from "../pipeline/graph.js";
-import { type Slot, slotsOf, uniqueSlots } from "../pipeline/template.js";
+import { type Slot, slotOf, slotsOf, uniqueSlots } from "../pipeline/template.js";
 import type { Stage } from "./stages.js";
 
 /** A stage, with what crosses its cuts. */
@@ -16,28 +16,35 @@ export interface StageLayout extends Omit<Stage, "nodes"> {
 
 /** `stages` may come from a run's record rather than from this release's compiler. */
 export function layOut(graph: Graph, stages: readonly Stage[]): StageLayout[] {
+  const stageOf = new Map([[INPUT, 0]]);
   const parts = stages.map((stage, index) => {
-    const last = index === stages.length - 1;
-    const sources = new Set(index === 0 ? [INPUT, ...stage.nodes] : stage.nodes);
-    const nodes = graph.body.nodes.filter((node) => sources.has(node.path));
-    const reads = [...nodes.flatMap((node) => node.reads), ...(last ? slotsOf(graph.body.result) : [])];
-    const foreign = uniqueSlots(reads).filter((slot) => !sources.has(slot.source));
-    return { stage, index, last, sources, nodes, foreign };
+    for (const path of stage.nodes) stageOf.set(path, index);
+    const successors: StageLayout["successors"][number][] = [];
+    return {
+      ...stage,
+      index,
+      last: index === stages.length - 1,
+      nodes: [] as Node[],
+      stores: [] as Slot[],
+      successors,
+    };
   });
-  const crossing = uniqueSlots(parts.flatMap((part) => part.foreign));
-  // A field is not stored apart when the value around it is stored.
-  const stored = crossing.filter(
-    (slot) => !crossing.some((other) => other !== slot && contains(other, slot)),
-  );
+  const partOf = (source: string): (typeof parts)[number] | undefined => parts[stageOf.get(source) ?? -1];
+  for (const node of graph.body.nodes) partOf(node.path)?.nodes.push(node);
+  for (const { index, after } of parts)
+    for (const earlier of after) parts[earlier]?.successors.push({ index, after });
 
-  return parts.map(({ stage, index, last, sources, nodes, foreign }) => ({
-    ...stage,
-    index,
-    last,
-    nodes,
-    loads: foreign.map((slot) => ({ slot, from: stored.find((whole) => contains(whole, slot)) ?? slot })),
-    stores: stored.filter((slot) => sources.has(slot.source)),
-    successors: stages.flatMap(({ after }, next) => (after.includes(index) ? [{ index: next, after }] : [])),
+  const foreign = parts.map(({ index, last, nodes }) => {
+    const reads = [...nodes.flatMap((node) => node.reads), ...(last ? slotsOf(graph.body.result) : [])];
+    return uniqueSlots(reads).filter((slot) => stageOf.get(slot.source) !== index);
+  });
+  const crossing = new Map(foreign.flat().map((slot) => [slot.key, slot]));
+  for (const slot of crossing.values()) {
+    if (outermost(slot, crossing) === slot) partOf(slot.source)?.stores.push(slot);
+  }
+  return parts.map((part) => ({
+    ...part,
+    loads: (foreign[part.index] ?? []).map((slot) => ({ slot, from: outermost(slot, crossing) })),
   }));
 }
 
@@ -45,6 +52,11 @@ export function slotLabel({ source, path }: Slot): string {
   return [source === INPUT ? "input" : source, ...path].join(".");
 }
 
-function contains(whole: Slot, part: Slot): boolean {
-  return whole.source === part.source && whole.path.every((key, depth) => part.path[depth] === key);
+/** A field is not stored apart when the value around it is stored. */
+function outermost(slot: Slot, crossing: ReadonlyMap<string, Slot>): Slot {
+  for (let depth = 0; depth < slot.path.length; depth++) {
+    const whole = crossing.get(slotOf(slot.source, slot.path.slice(0, depth)).key);
+    if (whole !== undefined) return whole;
+  }
+  return crossing.get(slot.key) ?? slot;
 }

@@ -1,4 +1,5 @@
 import { DEFAULT_LANE, type Graph, INPUT, type Node } from "../pipeline/graph.js";
+import { directPredecessors } from "./reduction.js";
 
 const OUTPUT = "$output";
 
@@ -27,57 +28,65 @@ interface Group {
   readonly depth: number;
 }
 
+interface Placed {
+  readonly node: Node;
+  readonly group: Group;
+}
+
 export function cutIntoStages(graph: Graph, fuse: boolean): Stage[] {
   const groups = withEnds(groupNodes(graph.body.nodes, fuse));
   const indexes = new Map(groups.map((group, index) => [group, index]));
-  const ancestors = new Map<Group, Set<Group>>();
-  return groups.map((group) => {
-    const indirect = new Set([...group.after].flatMap((earlier) => [...(ancestors.get(earlier) ?? [])]));
-    ancestors.set(group, new Set([...indirect, ...group.after]));
-    const direct = [...group.after].filter((earlier) => !indirect.has(earlier));
-    const { name, lane, nodes, spread } = group;
-    return {
-      name,
-      lane,
-      nodes,
-      after: direct.flatMap((g) => indexes.get(g) ?? []).sort((a, b) => a - b),
-      spread,
-    };
-  });
+  const direct = directPredecessors(
+    groups.map(({ depth, after }) => ({
+      depth,
+      after: [...after].flatMap((group) => indexes.get(group) ?? []),
+    })),
+  );
+  return groups.map(({ name, lane, nodes, spread }, index) => ({
+    name,
+    lane,
+    nodes,
+    after: (direct[index] ?? []).sort((a, b) => a - b),
+    spread,
+  }));
 }
 
 /** An edge between two groups always leads deeper, so groups never form a cycle. */
 function groupNodes(nodes: readonly Node[], fuse: boolean): Group[] {
   const groups: Group[] = [];
-  const placed: { node: Node; group: Group }[] = [];
+  const fusible = new Map<string, Group>();
+  const placed = new Map<string, Placed>();
+  /** The last guard, which stands for all before it, and the nodes since. */
+  let sinceGuard: Placed[] = [];
   for (const node of nodes) {
     const lane = node.options.lane ?? DEFAULT_LANE;
     const spread = node.kind === "map" && node.spread;
-    const earlier = placed.filter((other) => waitsFor(node, other.node));
-    const depths = earlier.map(({ node: { options }, group }) => {
-      const cut = !fuse || spread || group.spread || options.checkpoint === true || group.lane !== lane;
-      return group.depth + (cut ? 1 : 0);
-    });
-    const depth = Math.max(0, ...depths);
-    let group = groups.find((g) => fuse && !spread && !g.spread && g.lane === lane && g.depth === depth);
+    // A guard's stage comes after all that was declared before it, so when it finishes nothing else is owed.
+    const earlier =
+      node.kind === "guard"
+        ? sinceGuard
+        : [node.guard ?? INPUT, ...node.reads.map((slot) => slot.source)].flatMap(
+            (path) => placed.get(path) ?? [],
+          );
+    let depth = 0;
+    for (const { node: other, group } of earlier) {
+      const cut = !fuse || spread || group.spread || other.options.checkpoint === true || group.lane !== lane;
+      depth = Math.max(depth, group.depth + (cut ? 1 : 0));
+    }
+    const key = `${depth} ${lane}`;
+    let group = spread ? undefined : fusible.get(key);
     if (group === undefined) {
       group = { name: node.path, lane, spread, nodes: [], after: new Set(), depth };
       groups.push(group);
+      if (fuse && !spread) fusible.set(key, group);
     }
     group.nodes.push(node.path);
     for (const other of earlier) if (other.group !== group) group.after.add(other.group);
-    placed.push({ node, group });
+    placed.set(node.path, { node, group });
+    if (node.kind === "guard") sinceGuard = [];
+    sinceGuard.push({ node, group });
   }
   return groups.sort((a, b) => a.depth - b.depth);
-}
-
-/** A guard's stage comes after all that was declared before it, so when it finishes nothing else is owed. */
-function waitsFor(node: Node, earlier: Node): boolean {
-  return (
-    node.kind === "guard" ||
-    node.guard === earlier.path ||
-    node.reads.some((slot) => slot.source === earlier.path)
-  );
 }
 
 /** Adds a stage for the input or the output where no single ordinary stage comes first or last. */
@@ -99,6 +108,7 @@ function withEnds(groups: Group[]): Group[] {
     for (const root of roots) root.after.add(input);
     groups.unshift(input);
   }
-  const sinks = groups.filter((group) => !groups.some((other) => other.after.has(group)));
+  const awaited = new Set(groups.flatMap((group) => [...group.after]));
+  const sinks = groups.filter((group) => !awaited.has(group));
   return isSingleJob(sinks) ? groups : [...groups, empty(OUTPUT, sinks, sinks)];
 }

@@ -1,8 +1,14 @@
 import { type ErrorCode, messageOf, TensorlaneError } from "../errors.js";
 import { type Graph, graphsIn } from "../pipeline/graph.js";
 import type { Model, TensorsOf } from "../pipeline/model.js";
-import type { ResourceContext, ResourceFactory } from "../pipeline/resource.js";
+import {
+  type ResourceContext,
+  type ResourceFactory,
+  VERSIONING,
+  type Versioning,
+} from "../pipeline/resource.js";
 import { OncePerKey } from "../util/async.js";
+import { kindOf } from "../util/objects.js";
 import { Lifetime } from "./lifetime.js";
 import { checkedInputs } from "./model-calls.js";
 import type { Inference } from "./ports/inference.js";
@@ -17,6 +23,15 @@ const KEPT_CODES: ReadonlySet<ErrorCode> = new Set([
   "not_found",
 ]);
 
+/** A run lists the resources that it read among its models, under this prefix. No model's name has a slash. */
+export const RESOURCE_PREFIX = "resource/";
+
+interface Made {
+  readonly value: unknown;
+  readonly dispose: () => unknown;
+  readonly versioning: Versioning | undefined;
+}
+
 export interface ResourceSources {
   readonly factories: Readonly<Record<string, ResourceFactory>>;
   readonly options: ResourceContext["options"];
@@ -28,7 +43,9 @@ export class ResourcePool {
   readonly #sources: ResourceSources;
   readonly #lifetime = new Lifetime();
   readonly #pipelines = new Set<string>();
-  readonly #made = new OncePerKey<unknown, { value: unknown; dispose: () => unknown }>();
+  readonly #made = new OncePerKey<unknown, Made>();
+  /** The resources that have a version, for each pipeline whose resources are all made. */
+  readonly #versioned = new Map<Graph, { graph: Graph; name: string; versioning: Versioning }[]>();
   readonly #byPipeline = new OncePerKey<Graph, ReadonlyMap<Graph, unknown>>();
 
   constructor(sources: ResourceSources) {
@@ -47,13 +64,38 @@ export class ResourcePool {
   for(root: Graph): Promise<ReadonlyMap<Graph, unknown>> {
     return this.#byPipeline.get(root, async () => {
       const byGraph = new Map<Graph, unknown>();
+      const versioned = [];
       for (const graph of graphsIn(root)) {
         const values: Record<string, unknown> = {};
-        for (const name of Object.keys(graph.resources)) values[name] = await this.#get(graph, name);
+        for (const name of Object.keys(graph.resources)) {
+          const { value, versioning } = await this.#get(graph, name);
+          values[name] = value;
+          if (versioning) versioned.push({ graph, name, versioning });
+        }
         byGraph.set(graph, Object.freeze(values));
       }
+      this.#versioned.set(root, versioned);
       return byGraph;
     });
+  }
+
+  /** As `for`, for one job. `onRead` is called with the version of each resource that the job depends on. */
+  async tracked(
+    root: Graph,
+    onRead: (name: string, version: string) => void,
+  ): Promise<ReadonlyMap<Graph, unknown>> {
+    let byGraph = await this.for(root);
+    for (const { graph, name, versioning } of this.#versioned.get(root) ?? []) {
+      const values = byGraph.get(graph) as Record<string, unknown>;
+      const value = await versioning.track(values[name], (version) => onRead(name, version));
+      byGraph = new Map(byGraph).set(graph, Object.freeze({ ...values, [name]: value }));
+    }
+    return byGraph;
+  }
+
+  /** A pipeline's resources that have a version. It makes none, and returns `undefined` until all are made. */
+  versioned(root: Graph): readonly { name: string; versioning: Versioning }[] | undefined {
+    return this.#versioned.get(root);
   }
 
   async dispose(onError: (error: Error) => void): Promise<void> {
@@ -78,11 +120,11 @@ export class ResourcePool {
     );
   }
 
-  async #get(graph: Graph, name: string): Promise<unknown> {
+  async #get(graph: Graph, name: string): Promise<Made> {
     const factory = this.#factory(graph, name);
     const identity = name in this.#sources.factories ? name : graph.resources[name];
-    const { value } = await this.#made.get(identity, async () => {
-      const maker = typeof factory === "function" ? { create: factory, dispose: undefined } : factory;
+    return this.#made.get(identity, async () => {
+      const maker = typeof factory === "function" ? { create: factory } : factory;
       try {
         const made = await this.#lifetime.run(async (own) => {
           const value = await detached(() => maker.create(this.#context(name)));
@@ -90,19 +132,14 @@ export class ResourcePool {
           if (!own.active) await maker.dispose?.(value);
           return value;
         });
-        return { value: made, dispose: () => maker.dispose?.(made) };
+        const versioning = maker.version
+          ? askedBeforeEachJob(name, () => maker.version?.(made))
+          : ownVersioning(made);
+        return { value: made, dispose: () => maker.dispose?.(made), versioning };
       } catch (error) {
-        if (error instanceof TensorlaneError && KEPT_CODES.has(error.code)) throw error;
-        throw new TensorlaneError(
-          "resource_failed",
-          `Resource "${name}" could not be made: ${messageOf(error)}`,
-          {
-            cause: error,
-          },
-        );
+        throw resourceError(`Resource "${name}" could not be made`, error);
       }
     });
-    return value;
   }
 
   #context(name: string): ResourceContext {
@@ -121,4 +158,33 @@ export class ResourcePool {
       },
     };
   }
+}
+
+/** `in` comes first, since a client that is a proxy may answer to any key. */
+function ownVersioning(value: unknown): Versioning | undefined {
+  return VERSIONING in Object(value) ? (value as Record<symbol, Versioning>)[VERSIONING] : undefined;
+}
+
+function askedBeforeEachJob(name: string, ask: () => unknown): Versioning {
+  const version = async (): Promise<string> => {
+    try {
+      const answer = await ask();
+      if (typeof answer === "string") return answer;
+      throw new TypeError(`version() must return a string, but returned ${kindOf(answer)}.`);
+    } catch (error) {
+      throw resourceError(`The version of resource "${name}" could not be read`, error);
+    }
+  };
+  return {
+    version,
+    async track(value, onRead) {
+      onRead(await version());
+      return value;
+    },
+  };
+}
+
+function resourceError(what: string, cause: unknown): TensorlaneError {
+  if (cause instanceof TensorlaneError && KEPT_CODES.has(cause.code)) return cause;
+  return new TensorlaneError("resource_failed", `${what}: ${messageOf(cause)}`, { cause });
 }

@@ -18,8 +18,23 @@ export interface ResourceContext {
 
 type Create<T> = (context: ResourceContext) => T | Promise<T>;
 
-/** Makes a resource, once in each process that does the work. `dispose` runs on `close()`. */
-export type ResourceFactory<T = unknown> = Create<T> | { create: Create<T>; dispose?(value: T): unknown };
+/**
+ * Makes a resource, once in each process that does the work. `dispose` runs on `close()`. `version` names what the
+ * resource holds now, so that a batch can tell which of its results are stale.
+ */
+export type ResourceFactory<T = unknown> =
+  | Create<T>
+  | { create: Create<T>; dispose?(value: T): unknown; version?(value: T): string | Promise<string> };
+
+/** @internal The key under which a resource's value may have its own `Versioning`, whichever factory returns it. */
+export const VERSIONING = Symbol.for("tensorlane.versioning");
+
+/** @internal */
+export interface Versioning<T = unknown> {
+  version(): Promise<string>;
+  /** What one job uses in place of `value`. It reports the version that it reads, so a job that only writes has none. */
+  track(value: T, onRead: (version: string) => void): T | Promise<T>;
+}
 
 declare const resourceType: unique symbol;
 

@@ -39,7 +39,8 @@ export function createEmbeddedServer(sources: ModelSources): ModelServer {
   }
 
   async function health(model: Model): Promise<ModelHealth> {
-    if (await settled.get(keyOf(model))) return { status: "ready" };
+    const ready = await settled.get(keyOf(model));
+    if (ready) return { status: "ready", versions: [ready.version] };
     return { status: "unknown", reason: "The embedded model server has not loaded it yet." };
   }
 

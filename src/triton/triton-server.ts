@@ -12,6 +12,7 @@ import { countersOf } from "./counters.js";
 import { Fleet } from "./fleet.js";
 import { toServedModel } from "./model-config.js";
 import type { LinkSettings } from "./options.js";
+import type { Replica } from "./replica.js";
 import { sequenceParameters, toWireCall } from "./request.js";
 import type { ControlRpcs, InferReply, InferRequest, Platform } from "./wire.js";
 
@@ -42,12 +43,12 @@ export class TritonServer implements ModelServer {
   /** One ready replica is enough, since calls go to it. */
   async health(model: Model, signal: AbortSignal): Promise<ModelHealth> {
     const replicas = await this.#fleet.replicas(signal);
-    await Promise.any(replicas.map((replica) => replica.checkReady(model, signal))).catch(
-      ({ errors }: AggregateError) => {
-        throw combine(errors);
-      },
-    );
-    return { status: "ready" };
+    const checks = replicas.map((replica) => replica.checkReady(model, signal).then(() => replica));
+    const ready = await Promise.any(checks).catch(({ errors }: AggregateError) => {
+      throw combine(errors);
+    });
+    const versions = model.version ? [model.version] : await defaultVersions(ready, model, signal);
+    return { status: "ready", versions };
   }
 
   async infer(call: ModelCall): Promise<ModelReply> {
@@ -122,4 +123,18 @@ export class TritonServer implements ModelServer {
       version: modelVersion,
     };
   }
+}
+
+/** Triton answers with the highest version. A server whose versions are not numbers may answer with any. */
+async function defaultVersions(
+  replica: Replica,
+  model: Model,
+  signal: AbortSignal,
+): Promise<string[] | undefined> {
+  const { versions } = await replica
+    .ask({ model, signal }, (rpcs, options) => rpcs.modelMetadata({ name: model.name }, options))
+    .catch(() => ({ versions: [] }));
+  if (versions.length === 0) return undefined;
+  const highest = Math.max(...versions.map(Number));
+  return Number.isNaN(highest) ? versions : versions.filter((version) => Number(version) === highest);
 }

@@ -61,6 +61,26 @@ export function storeContract(name: string, fresh: () => Open | Promise<Open>): 
       expect(await (await open()).model()).toEqual(MARK);
     });
 
+    it("has another version after each change by any handle, and only then", async () => {
+      const { store, open } = await claimed();
+      const other = await open();
+      const versions = [(await store.state()).version];
+      for (const change of [
+        () => other.add("a", [face("Ada", 1, "x"), face("Bob", 2, "x")]),
+        () => other.add("a", [face("Ada", 2, "x"), face("Bob", 1, "x")]),
+        () => other.add("b", [face("Ada", 1)]),
+        () => other.remove("a", "Ada"),
+      ]) {
+        await change();
+        versions.push((await store.state()).version);
+        expect((await (await open()).state()).version).toBe(versions.at(-1));
+      }
+      expect(new Set(versions).size).toBe(5);
+      await other.add("b", [face("Ada", 1)]);
+      await other.remove("b", "Nobody");
+      expect(await store.state()).toEqual({ model: MARK, version: versions.at(-1) });
+    });
+
     it("gives handles that open and claim at once the same model", async () => {
       const open = await opener();
       const marks = [1, 2, 3, 4].map((seed) => ({ name: `model-${seed}`, probe: vector(seed) }));

@@ -30,6 +30,8 @@ export interface ModelReply {
 export interface ModelHealth {
   readonly status: "ready" | "unavailable" | "unknown";
   readonly reason?: string;
+  /** The versions that may answer a call now, if the server says. */
+  readonly versions?: readonly string[];
 }
 
 /** What one version of a model has done on one replica, for all its clients, since it was loaded. */

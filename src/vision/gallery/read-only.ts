@@ -1,11 +1,13 @@
 /** A folder of photos as a gallery, and the empty one that stands in where none is set. */
 import { invalidConfig } from "../../errors.js";
+import { sha256Hex } from "../../util/hash.js";
 import type { EmbedPhotoOptions } from "../faces/embed-photo.js";
-import { examinePeople } from "./examine.js";
+import { type ExaminedFace, examinePeople } from "./examine.js";
 import { listPeople, type Warn } from "./folder.js";
-import { type Gallery, type InNamespace, type KnownFace, nearest, type Roster } from "./gallery.js";
+import { type Gallery, type InNamespace, nearest, type Roster } from "./gallery.js";
 import { cannotChange, type FolderLocation } from "./location.js";
 import { DEFAULT_NAMESPACE, inCodePointOrder, namespaceOf } from "./names.js";
+import { onReadOf, versioned } from "./versioned.js";
 
 export interface FolderOptions extends EmbedPhotoOptions {
   readonly threshold: number;
@@ -27,14 +29,19 @@ export async function readOnlyGallery(
 ): Promise<Gallery> {
   const known = folder ? await embedFolder(folder.path, options) : [];
   const names = known.map(({ name }) => name);
-  return {
+  // Of the photos, since their embeddings differ in the low bits from one machine to another.
+  const photos = known.map(({ name, id }) => `${name}\n${id}`).sort();
+  const version = folder ? sha256Hex(photos.join("\n")).slice(0, 12) : "none";
+  const gallery: Gallery = {
     ...rosterOf(folder, names),
     async match(embedding, where) {
       checkNamespace(folder, where);
+      onReadOf(where)?.(version);
       return nearest(known, embedding, where?.threshold ?? options.threshold);
     },
     add: () => Promise.reject(cannotChange(folder)),
   };
+  return versioned(gallery, async () => version);
 }
 
 /** `names` has an entry for each face. */
@@ -59,9 +66,9 @@ function checkNamespace(folder: FolderLocation | undefined, where: InNamespace |
   );
 }
 
-async function embedFolder(path: string, options: FolderOptions): Promise<KnownFace[]> {
+async function embedFolder(path: string, options: FolderOptions): Promise<ExaminedFace[]> {
   const { onWarning } = options;
-  const known: KnownFace[] = [];
+  const known: ExaminedFace[] = [];
   const unusable: string[] = [];
   const people = await examinePeople(await listPeople(path, onWarning), options, {
     onPerson: (choice, name) => ({ name, ...choice }),

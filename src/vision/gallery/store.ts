@@ -17,6 +17,11 @@ export interface ModelMark {
   readonly probe: Float32Array;
 }
 
+export interface GalleryState {
+  readonly model: ModelMark | undefined;
+  readonly version: string;
+}
+
 /**
  * Where a gallery keeps faces. Names and namespaces arrive checked and normalised, and are compared exactly.
  * Each call sees what any process had been told was stored, or removed, before it began.
@@ -25,6 +30,8 @@ export interface ModelMark {
 export interface GalleryStore {
   /** Undefined until a model is recorded. */
   model(): Promise<ModelMark | undefined>;
+  /** As `model`, with a version that changes whenever a face is added, replaced or removed. It is as cheap. */
+  state(): Promise<GalleryState>;
   /** Records `mark` unless one is recorded, and gives the one that holds. It comes before the first `add`. */
   claimModel(mark: ModelMark): Promise<ModelMark>;
   /** All or none, and durable once it resolves. */

@@ -7,6 +7,7 @@ import type { Gallery, NewFace, Roster } from "./gallery.js";
 import { checkSameModel } from "./mark.js";
 import { checkedId, checkedName, namespaceOf } from "./names.js";
 import type { GalleryStore, ModelMark, StoredFace } from "./store.js";
+import { onReadOf, versioned } from "./versioned.js";
 
 export interface StoredOptions {
   readonly title: string;
@@ -45,12 +46,16 @@ export async function storedGallery(store: GalleryStore, options: StoredOptions)
   if (atOpening || !create) check(atOpening);
 
   // Each call reads the mark again, since another process may have started or replaced the gallery.
-  return {
+  const gallery: Gallery = {
     ...storedRoster(store),
     async match(embedding, where) {
       const namespace = namespaceOf(where);
       checkEmbedding(embedding, mark);
-      check(await store.model());
+      const onRead = onReadOf(where);
+      // Read before the search, so that a face added in between makes the result look stale, never fresh.
+      const state = onRead && (await store.state());
+      if (state) onRead(state.version);
+      check(state ? state.model : await store.model());
       const best = await store.nearest(namespace, embedding);
       if (!best || !(best.similarity >= (where?.threshold ?? threshold))) return null;
       return { name: best.name, similarity: Math.min(1, best.similarity) };
@@ -63,6 +68,7 @@ export async function storedGallery(store: GalleryStore, options: StoredOptions)
       await store.add(namespace, stored);
     },
   };
+  return versioned(gallery, async () => (await store.state()).version);
 }
 
 function toStored({ name, id, embedding }: NewFace, mark: ModelMark): StoredFace {

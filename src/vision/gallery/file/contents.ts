@@ -1,3 +1,4 @@
+import { crc32 } from "node:zlib";
 import { contractMismatch, invalidConfig, invalidInput, TensorlaneError } from "../../../errors.js";
 import { getOrMake } from "../../../util/objects.js";
 import { dot } from "../../embedding.js";
@@ -25,11 +26,25 @@ export class Contents {
   model: ModelMark | undefined;
   #faces = 0;
   #replacedFaces = 0;
+  /** The sum of the faces' checksums. It is worked out on first use, so that opening does not pay for it. */
+  #checksum: number | undefined;
   readonly #namespaces = new Map<string, Namespace>();
 
   /** Whether most of the file is faces that were replaced since. */
   get isBloated(): boolean {
     return this.#replacedFaces > Math.max(this.#faces, FACES_PER_ENTRY);
+  }
+
+  /** Depends only on the faces, so a copy, a rewrite or a repeated add leaves it as it is. */
+  get version(): string {
+    if (this.#checksum === undefined) {
+      this.#checksum = 0;
+      for (const [namespace, { matrix, labels }] of this.#namespaces) {
+        for (const [row, label] of labels.entries())
+          this.#checksum += checksumOf(namespace, label, matrix.row(row));
+      }
+    }
+    return `${this.#faces}-${this.#checksum.toString(16)}`;
   }
 
   apply(entry: Entry): void {
@@ -44,6 +59,10 @@ export class Contents {
       rows: new Map(),
     }));
     const known = rows.get(name)?.get(id);
+    if (this.#checksum !== undefined) {
+      if (known !== undefined) this.#checksum -= checksumOf(namespace, { name, id }, matrix.row(known));
+      this.#checksum += checksumOf(namespace, { name, id }, embedding);
+    }
     matrix.set(known ?? labels.length, embedding);
     if (known === undefined) {
       getOrMake(rows, name, () => new Map()).set(id, labels.length);
@@ -118,4 +137,11 @@ export class Contents {
       }
     }
   }
+}
+
+/** Under 2^32, so the sum over a full gallery is exact. */
+function checksumOf(namespace: string, { name, id }: Namespace["labels"][number], row: Float32Array): number {
+  // A CRC is linear, so two names that swap faces could leave a sum of plain ones as it was.
+  const crc = crc32(row, crc32(`${namespace}\n${name}\n${id}`));
+  return Math.imul(crc ^ (crc >>> 16), 0x85ebca6b) >>> 0;
 }

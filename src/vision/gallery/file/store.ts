@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import pLimit from "p-limit";
 import { invalidConfig, messageOf, TensorlaneError } from "../../../errors.js";
 import type { Match } from "../gallery.js";
-import type { GalleryStore, ModelMark, Person, StoredFace } from "../store.js";
+import type { GalleryState, GalleryStore, ModelMark, Person, StoredFace } from "../store.js";
 import type { Contents } from "./contents.js";
 import { errnoOf, followLinks, TO_READ, withFile } from "./disk.js";
 import { withLock } from "./lock.js";
@@ -50,6 +50,10 @@ class FileStore implements GalleryStore {
 
   model(): Promise<ModelMark | undefined> {
     return this.#read(({ model }) => structuredClone(model));
+  }
+
+  state(): Promise<GalleryState> {
+    return this.#read((contents) => ({ model: structuredClone(contents.model), version: contents.version }));
   }
 
   async claimModel(mark: ModelMark): Promise<ModelMark> {

@@ -1,5 +1,7 @@
+import { hasCode } from "../../../errors.js";
+import { sha256Hex } from "../../../util/hash.js";
 import type { Match } from "../gallery.js";
-import type { GalleryStore, ModelMark, Person, StoredFace } from "../store.js";
+import type { GalleryState, GalleryStore, ModelMark, Person, StoredFace } from "../store.js";
 import { Database, type Query } from "./database.js";
 import { DEFAULT_SEARCH, findNearest, type Search } from "./nearest.js";
 import { fixDimensions, prepareSchema } from "./schema.js";
@@ -32,6 +34,13 @@ const PEOPLE_AFTER = `
   WHERE namespace = $1 AND ($2::text IS NULL OR name > $2)
   GROUP BY name ORDER BY name LIMIT ${PEOPLE_PER_PAGE}`;
 
+/**
+ * Each write that changes a face ends with this. The id of the transaction that last wrote the row, its `xmin`, is then
+ * the gallery's version, and needs no column that older galleries lack.
+ */
+const RAISE_VERSION = "UPDATE tensorlane.gallery SET version = version";
+const STATE = "SELECT model, probe, tableoid || '.' || xmin::text AS written FROM tensorlane.gallery";
+
 export async function openPostgresStore(url: string, options: PostgresOptions = {}): Promise<GalleryStore> {
   const { create = false, timeout = 30_000, search = DEFAULT_SEARCH } = options;
   const database = new Database(url, timeout);
@@ -47,6 +56,7 @@ export async function openPostgresStore(url: string, options: PostgresOptions = 
 class PostgresStore implements GalleryStore {
   readonly #database: Database;
   readonly #search: Search;
+  #server: string | undefined;
 
   constructor(database: Database, search: Search) {
     this.#database = database;
@@ -55,6 +65,15 @@ class PostgresStore implements GalleryStore {
 
   model(): Promise<ModelMark | undefined> {
     return this.#database.transaction(readModel);
+  }
+
+  async state(): Promise<GalleryState> {
+    this.#server ??= await serverIdOf(this.#database);
+    const [row] = await this.#database.query<{ model: string | null; probe: Buffer; written: string }>(STATE);
+    return {
+      model: row?.model ? { name: row.model, probe: fromVector(row.probe) } : undefined,
+      version: sha256Hex(`${this.#server} ${row?.written}`).slice(0, 12),
+    };
   }
 
   claimModel(mark: ModelMark): Promise<ModelMark> {
@@ -73,9 +92,11 @@ class PostgresStore implements GalleryStore {
     const byKey = new Map(faces.map((face) => [JSON.stringify([face.name, face.id]), face]));
     const ordered = [...byKey].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, face]) => face);
     return this.#database.transaction(async (query) => {
+      let changed = 0;
       for (let start = 0; start < ordered.length; start += FACES_PER_STATEMENT) {
-        await insert(query, namespace, ordered.slice(start, start + FACES_PER_STATEMENT));
+        changed += await insert(query, namespace, ordered.slice(start, start + FACES_PER_STATEMENT));
       }
+      if (changed > 0) await query(RAISE_VERSION);
     });
   }
 
@@ -97,12 +118,15 @@ class PostgresStore implements GalleryStore {
     return rows.map((row) => row.namespace);
   }
 
-  async remove(namespace: string, name: string): Promise<number> {
-    const removed = await this.#database.query(
-      "DELETE FROM tensorlane.faces WHERE namespace = $1 AND name = $2 RETURNING 1",
-      [namespace, name],
-    );
-    return removed.length;
+  remove(namespace: string, name: string): Promise<number> {
+    return this.#database.transaction(async (query) => {
+      const removed = await query(
+        "DELETE FROM tensorlane.faces WHERE namespace = $1 AND name = $2 RETURNING 1",
+        [namespace, name],
+      );
+      if (removed.length > 0) await query(RAISE_VERSION);
+      return removed.length;
+    });
   }
 
   close(): Promise<void> {
@@ -117,13 +141,26 @@ async function readModel(query: Query): Promise<ModelMark | undefined> {
   return row && { name: row.model, probe: fromVector(row.probe) };
 }
 
-/** An unchanged face is left alone: rewriting it would leave a dead row for autovacuum. */
-async function insert(query: Query, namespace: string, faces: readonly StoredFace[]): Promise<void> {
+/** Two servers that were set up alike give out the same transaction ids. Not every host lets a user read this. */
+async function serverIdOf(database: Database): Promise<string> {
+  try {
+    const [row] = await database.query<{ id: string }>(
+      "SELECT system_identifier::text AS id FROM pg_control_system()",
+    );
+    return row?.id ?? "";
+  } catch (error) {
+    if (hasCode(error, "unavailable")) throw error;
+    return "";
+  }
+}
+
+/** Returns how many faces changed. An unchanged one is left alone: rewriting it would leave a dead row for autovacuum. */
+async function insert(query: Query, namespace: string, faces: readonly StoredFace[]): Promise<number> {
   const rows = faces.map((_, index) => `($1, $${3 * index + 2}, $${3 * index + 3}, $${3 * index + 4})`);
-  await query(
+  const changed = await query(
     `INSERT INTO tensorlane.faces (namespace, name, id, embedding) VALUES ${rows.join(", ")}
      ON CONFLICT (namespace, name, id) DO UPDATE SET embedding = excluded.embedding
-     WHERE faces.embedding <> excluded.embedding`,
+     WHERE faces.embedding <> excluded.embedding RETURNING 1`,
     [
       namespace,
       ...faces.flatMap(({ name, id, embedding }) => [
@@ -133,4 +170,5 @@ async function insert(query: Query, namespace: string, faces: readonly StoredFac
       ]),
     ],
   );
+  return changed.length;
 }

@@ -6,10 +6,12 @@ import type { Pipeline } from "../pipeline/handle.js";
 import type { Manifest } from "../plan/manifest.js";
 import type { Client } from "../runtime/client.js";
 import { unlessAborted } from "../util/abort.js";
-import { entriesOf, type Source } from "./entry.js";
+import { Baseline, type Shared } from "./baseline.js";
+import { type EtagReader, entriesOf, type Source, s3UrlIn } from "./entry.js";
 import { Ledger } from "./ledger.js";
 import { checkBatchOptions } from "./options.js";
-import type { ResultFile } from "./results/result-file.js";
+import { SHARED_FILE_PREFIX } from "./provenance.js";
+import { Resume } from "./resume.js";
 import { Session } from "./session.js";
 import { Tally } from "./tally.js";
 import type { BatchOptions, BatchSource, BatchSummary } from "./types.js";
@@ -29,32 +31,31 @@ export async function runBatch(call: BatchCall): Promise<BatchSummary> {
   checkBatchOptions(options);
   const signal = AbortSignal.any([call.closing, ...(options.signal ? [options.signal] : [])]);
   const manifest = await client.manifestFor(pipeline);
-  const sourceAfter = await prepareSource(source, manifest, options);
+  const isResumable = options.out !== undefined || options.name !== undefined;
+  const etagOf = isResumable ? await host.etagReader(options.onWarning) : undefined;
+  const sourceAfter = await prepareSource(source, manifest, options, etagOf);
   // Before `out` is touched: a batch that cannot start must leave it as it is.
-  const ready = (): Promise<void> => client.local?.prepare() ?? client.connection.ping();
+  const ready = async (): Promise<void> => {
+    await (client.local?.prepare() ?? client.connection.ping());
+    await client.connection.clock.sync();
+  };
   await unlessAborted(signal, ready).catch((error: unknown) => {
     if (!signal.aborted) throw error;
   });
   const profiler = options.profile ? await host.batchProfiler(client) : undefined;
   await profiler?.start(signal);
 
-  const ledger = new Ledger();
-  const tally = new Tally();
-  let file: ResultFile | undefined;
-  if (options.out !== undefined) {
-    file = await host.openResultFile(options.out, {
-      task: await taskOf(manifest, options),
-      dropFailures: options.retryFailed === true,
-      onWarning: options.onWarning,
-      onLine({ key, result }) {
-        ledger.addLine(key);
-        tally.addEarlier(result);
-      },
-    });
-  }
+  const baseline = new Baseline(call, manifest, await sharedOf(manifest, options, etagOf), signal);
+  const file =
+    options.out === undefined ? undefined : await host.openResultFile(options.out, options.onWarning);
   try {
-    const cursor = typeof source === "function" ? (options.cursor ?? file?.cursor) : undefined;
-    const session = new Session(call, { manifest, ledger, tally, file, cursor, profiler });
+    // The code is read now, before anybody edits it.
+    if (file && client.local) await baseline.current();
+    const resume = file && new Resume(file, baseline, options);
+    await resume?.start();
+    const { ledger, tally } = resume ?? { ledger: new Ledger(), tally: new Tally() };
+    const cursor = typeof source === "function" ? (options.cursor ?? resume?.cursor) : undefined;
+    const session = new Session(call, { manifest, baseline, ledger, tally, resume, cursor, profiler });
     const summary = await session.run(sourceAfter(cursor), signal);
     return profiler ? { ...summary, profile: await profiler.report() } : summary;
   } finally {
@@ -66,19 +67,36 @@ async function prepareSource(
   source: BatchSource,
   manifest: Manifest,
   options: BatchOptions,
+  etagOf: EtagReader | undefined,
 ): Promise<(cursor: string | undefined) => Source> {
   if (typeof source === "string") {
-    const opened = await host.openBatchSource(source, manifest, options);
+    const opened = await host.openBatchSource(source, manifest, options, etagOf);
     return () => opened;
   }
+  const anyInput = { ...manifest, input: {} };
+  // Few inputs hold a web `Blob`, which must be read first.
+  const digest = (input: unknown): Promise<string> =>
+    digestInput(input).catch(async () => digestInput((await encodeInput(anyInput, input)).value));
   return (cursor) => ({
-    entries: () => entriesOf(typeof source === "function" ? source(cursor) : source, options.input),
+    entries: () => entriesOf(typeof source === "function" ? source(cursor) : source, options.input, digest),
     count: Array.isArray(source) ? async () => source.length : undefined,
   });
 }
 
-/** Names what is asked of every item, so that the answers to two questions never share a file. */
-async function taskOf(manifest: Manifest, { input = {} }: BatchOptions): Promise<string> {
+async function sharedOf(
+  manifest: Manifest,
+  { input = {} }: BatchOptions,
+  etagOf: EtagReader | undefined,
+): Promise<Shared> {
+  if (etagOf === undefined) return { task: "", parts: {}, etags: [] };
   const { value } = await encodeInput({ ...manifest, input: {} }, input);
-  return (await digestInput([manifest.pipeline, value])).slice(0, 8);
+  const digest = await digestInput([manifest.pipeline, value]);
+  const objects: Record<string, string> = {};
+  for (const field of Object.keys(input).sort()) {
+    const url = s3UrlIn((input as Record<string, unknown>)[field]);
+    const etag = url && (await etagOf(url));
+    if (etag) objects[SHARED_FILE_PREFIX + field] = etag;
+  }
+  const parts = { input: digest.slice(0, 16), ...objects };
+  return { task: digest.slice(0, 8), parts, etags: Object.values(objects) };
 }

@@ -9,13 +9,17 @@ import type { SubmitOptions } from "../engine/submit-options.js";
 import { hasCode, TensorlaneError } from "../errors.js";
 import type { Manifest } from "../plan/manifest.js";
 import { startAndFollow } from "../runtime/client.js";
+import type { Baseline } from "./baseline.js";
 import type { Holdups } from "./holdups.js";
+import type { Provenance } from "./provenance.js";
 import type { RunResult } from "./types.js";
 
 /** Only so many inputs are encoded at once, and only so many knock at a backend that is down or full. */
 const SUBMITS_AT_ONCE = 32;
 const ITEM_FAULTS = ["invalid_input", "too_large", "not_portable"] as const;
 const MOVED = "The batch moved this item to a newer plan.";
+/** A run's input holds only the URLs of objects on S3, so this label says what they held when it was submitted. */
+const ETAG_LABEL = "etag";
 
 export interface DispatcherParts {
   readonly connection: Connection;
@@ -23,6 +27,9 @@ export interface DispatcherParts {
   /** Keeps this batch's idempotency keys apart from any other's. */
   readonly scope: string;
   readonly submitOptions: SubmitOptions;
+  readonly baseline: Baseline;
+  /** Whether each outcome must say what made it. */
+  readonly hasFile: boolean;
   readonly holdups: Holdups;
   readonly lifetime: Lifetime;
 }
@@ -32,6 +39,21 @@ export interface Flight {
   readonly key: string;
   readonly spec: RunSpec;
   readonly ending: Promise<Ending>;
+  readonly wasFound: boolean;
+}
+
+export interface Item {
+  readonly key: string;
+  readonly input: unknown;
+  /** Of the objects on S3 that its input names. */
+  readonly etags: string | undefined;
+}
+
+export interface Outcome {
+  readonly result: RunResult;
+  readonly made: Provenance | undefined;
+  /** Its run was there already, as a rule from an earlier call. */
+  readonly wasFound?: boolean;
 }
 
 /** Takes each item to the end of a run, through whatever happens to the backend. */
@@ -51,23 +73,35 @@ export class Dispatcher {
   }
 
   /** Rejects only with what must stop the whole batch. */
-  async run(key: string, input: unknown): Promise<RunResult> {
-    const { holdups, lifetime } = this.#parts;
-    const since = Date.now();
+  async run(item: Item): Promise<Outcome> {
+    const { connection, baseline, hasFile, holdups, lifetime } = this.#parts;
+    const stale: RunSpec[] = [];
+    const since = connection.clock.now();
     for (;;) {
       try {
-        const flight = await this.#submitting(() => holdups.outlast(() => this.#start(key, input, since)));
+        const start = (): Promise<Flight> => this.#start(item, since, stale);
+        const flight = await this.#submitting(() => holdups.outlast(start));
+        const { spec, wasFound } = flight;
         const result = await this.#land(flight);
-        if (result.status !== "cancelled" || result.error.message !== MOVED) return result;
+        if (result.status === "cancelled" && result.error.message === MOVED) continue;
+        const made = hasFile || wasFound ? await holdups.outlast(() => baseline.madeBy(spec)) : undefined;
+        if (!wasFound || (await this.#isCurrent(item, spec, made!))) return { result, made, wasFound };
+        stale.push(spec);
       } catch (error) {
         if (!lifetime.active) throw error;
         if (error instanceof TensorlaneError && ITEM_FAULTS.some((code) => code === error.code)) {
-          return { runId: null, status: "failed", error: error.toJSON() };
+          return this.failure(error);
         }
         // The same key finds a run that was only out of sight, and starts one that has vanished.
         if (!hasCode(error, "unavailable") && !hasCode(error, "not_found")) throw error;
       }
     }
+  }
+
+  /** The outcome of an item that never became a run. */
+  failure(error: TensorlaneError): Outcome {
+    const made = this.#parts.baseline.partsOn(this.manifest);
+    return { result: { runId: null, status: "failed", error: error.toJSON() }, made };
   }
 
   /** Starts an item again, on the current plan. */
@@ -84,19 +118,40 @@ export class Dispatcher {
     return { runId, ...ending };
   }
 
+  /** Whether a run that was found has the answer that a new one would. */
+  async #isCurrent(item: Item, { labels }: RunSpec, made: Provenance): Promise<boolean> {
+    const { baseline, holdups } = this.#parts;
+    if (labels[ETAG_LABEL] !== this.#labelsOf(item)?.[ETAG_LABEL]) return false;
+    return holdups.outlast(() => baseline.isCurrent(made));
+  }
+
+  #labelsOf({ etags }: Item): SubmitOptions["labels"] {
+    const { baseline, submitOptions } = this.#parts;
+    const all = [etags, ...baseline.shared.etags].filter((etag) => etag !== undefined);
+    return all.length === 0 ? submitOptions.labels : { ...submitOptions.labels, [ETAG_LABEL]: all.join() };
+  }
+
   /** Starts an item's run, or finds the one that it has. It passes over a key that a run of no use holds. */
-  async #start(key: string, input: unknown, since: number): Promise<Flight> {
+  async #start(item: Item, since: number, stale: readonly RunSpec[]): Promise<Flight> {
+    const { key, input } = item;
+    const labels = this.#labelsOf(item);
     const { connection, scope, submitOptions, lifetime } = this.#parts;
     for (let serial = 0; ; ) {
       if (lifetime.reason !== undefined) throw lifetime.reason;
       const idempotencyKey = JSON.stringify(["batch", scope, key, serial]);
-      const run = await prepareRun(connection, this.manifest, input, { ...submitOptions, idempotencyKey });
+      const run = await prepareRun(connection, this.manifest, input, {
+        ...submitOptions,
+        labels,
+        idempotencyKey,
+      });
       const refuseSpent = async (found: RunSpec): Promise<void> => {
-        if (await this.#isSpent(found, since))
+        const isStale = stale.some(({ id, createdAt }) => id === found.id && createdAt === found.createdAt);
+        if (isStale || (await this.#isSpent(found, since)))
           throw new TensorlaneError("conflict", `Run ${found.id} is left from an earlier try.`);
       };
       try {
-        return { key, ...(await startAndFollow({ connection, lifetime }, run, refuseSpent)) };
+        const { spec, ending } = await startAndFollow({ connection, lifetime }, run, refuseSpent);
+        return { key, spec, ending, wasFound: spec !== run.spec };
       } catch (error) {
         if (!hasCode(error, "conflict")) throw error;
         if (!(await this.#clear(run.spec.id))) serial++;

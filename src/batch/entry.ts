@@ -1,7 +1,21 @@
 import type { Retry } from "../backends/s3/bucket.js";
 import { invalidConfig, invalidInput } from "../errors.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
+import { BlobValue } from "../value/blob.js";
 import type { BatchItem } from "./types.js";
+
+/** What can be told of an item's files without reading them. */
+export interface Stat {
+  /** Of their sizes, times and places, or their ETags. */
+  readonly digest: string;
+  /** Of those on S3, which a run's input names but does not hold. */
+  readonly etags: string | undefined;
+  /** None of them can be looked at. */
+  readonly isGone: boolean;
+}
+
+/** Returns `undefined` for an object that it cannot look at. */
+export type EtagReader = (url: string, retry?: Retry) => Promise<string | undefined>;
 
 /** An item of any source, before its files are read. */
 export interface Entry {
@@ -9,8 +23,13 @@ export interface Entry {
   /** What a restart knows it by. Entries may share one. */
   readonly identity: string;
   readonly cursor?: string;
+  /** The paths and `s3://` URLs that it names. */
+  readonly files?: readonly string[];
+  readonly stat?: Stat;
   /** Gives the input. If it throws, this item fails alone. */
   load(): unknown;
+  /** A digest of the part of its input that can change while its identity does not. */
+  contentOf?(input: unknown, stat: Stat | undefined): string | Promise<string | undefined>;
 }
 
 export interface Source {
@@ -23,9 +42,17 @@ export function badEntry(source: string, identity: string, problem: string): Ent
   return { source, identity, load: () => Promise.reject(invalidInput(problem)) };
 }
 
+/** The URL of a blob that is a reference to S3. */
+export function s3UrlIn(value: unknown): string | undefined {
+  const url = value instanceof BlobValue ? value.content : isPlainObject(value) && value.url;
+  const text = url instanceof URL ? url.href : url;
+  return typeof text === "string" && /^s3:\/\//i.test(text) ? text : undefined;
+}
+
 export async function* entriesOf(
   items: AsyncIterable<BatchItem> | Iterable<BatchItem>,
   given: object | undefined,
+  digest: (input: unknown) => Promise<string>,
 ): AsyncGenerator<Entry, void> {
   if (!(Symbol.asyncIterator in Object(items) || Symbol.iterator in Object(items))) {
     throw invalidConfig(`A batch's source must be a path or an iterable, but is ${kindOf(items)}.`);
@@ -42,6 +69,12 @@ export async function* entriesOf(
       cursor,
       identity: JSON.stringify([source, cursor]),
       load: () => (given && isPlainObject(input) ? { ...given, ...input } : input),
+      // An input that has no digest cannot be stored either, and fails when it is submitted.
+      contentOf: () =>
+        digest(input).then(
+          (hex) => hex.slice(0, 16),
+          () => undefined,
+        ),
     };
   }
 }

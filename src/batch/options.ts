@@ -8,6 +8,8 @@ import type { WindowLimits } from "./window.js";
 const NAMES = [
   "out",
   "retryFailed",
+  "redoStale",
+  "keepStale",
   "input",
   "name",
   "labels",
@@ -44,6 +46,18 @@ export function checkBatchOptions(options: BatchOptions): void {
   if (options.retryFailed && options.cursor !== undefined)
     throw invalidConfig(
       "retryFailed reads the source from its start, to find the failures. Leave cursor out.",
+    );
+  if (options.redoStale && options.keepStale)
+    throw invalidConfig(
+      "Give either --redo-stale or --keep-stale (in code, redoStale or keepStale), not both.",
+    );
+  for (const name of ["redoStale", "keepStale"] as const) {
+    if (options[name] && options.out === undefined)
+      throw invalidConfig(`${name} needs out, the file that has the earlier results.`);
+  }
+  if (options.redoStale && options.cursor !== undefined)
+    throw invalidConfig(
+      "redoStale reads the source from its start, to find the stale inputs. Leave cursor out.",
     );
 }
 

@@ -1,3 +1,4 @@
+import type { Provenance } from "./provenance.js";
 import type { Tally } from "./tally.js";
 import type { BatchOptions, BatchResult } from "./types.js";
 import type { Watermark } from "./watermark.js";
@@ -5,9 +6,17 @@ import type { Watermark } from "./watermark.js";
 /** The most lines that are ever written while their runs are not yet deleted. */
 export const MAX_GROUP = 1024;
 
-export interface Line {
+export interface Finished {
   readonly key: string;
   readonly result: BatchResult;
+  readonly made: Provenance | undefined;
+  readonly stat: string | undefined;
+  readonly content: string | undefined;
+  /** The index of the item's earlier line. */
+  readonly replaces: number | undefined;
+}
+
+export interface Line extends Finished {
   /** Every item up to here has this line or an earlier one. */
   readonly cursor: string | undefined;
 }
@@ -21,9 +30,7 @@ export interface RecorderParts extends Pick<BatchOptions, "onResult" | "onCursor
   readonly onFault: (error: unknown) => void;
 }
 
-interface Waiting {
-  readonly key: string;
-  readonly result: BatchResult;
+interface Waiting extends Finished {
   readonly done: () => void;
 }
 
@@ -40,8 +47,8 @@ export class Recorder {
     this.cursor = parts.watermark.cursor;
   }
 
-  add(key: string, result: BatchResult, done: () => void): void {
-    this.#waiting.push({ key, result, done });
+  add(item: Finished, done: () => void): void {
+    this.#waiting.push({ ...item, done });
     // After a fault `#working` stays set, so nothing is written behind a line that may be torn.
     this.#working ??= this.#work().catch(this.#parts.onFault);
   }
@@ -61,10 +68,10 @@ export class Recorder {
     while (this.#waiting.length > 0) {
       const group = this.#waiting.splice(0, MAX_GROUP);
       const lines: Line[] = [];
-      for (const { key, result } of group) {
-        if (onResult) await onResult(result);
-        watermark.close(key);
-        lines.push({ key, result, cursor: watermark.cursor });
+      for (const item of group) {
+        if (onResult) await onResult(item.result);
+        watermark.close(item.key);
+        lines.push({ ...item, cursor: watermark.cursor });
       }
       await append?.(lines);
       for (const { result } of group) tally.add(result);

@@ -3,18 +3,19 @@ import { Lifetime } from "../engine/lifetime.js";
 import { TensorlaneError, toTensorlaneError } from "../errors.js";
 import type { Manifest } from "../plan/manifest.js";
 import { onAbort } from "../util/abort.js";
+import type { Baseline } from "./baseline.js";
 import type { BatchCall } from "./batch.js";
-import { Dispatcher } from "./dispatcher.js";
+import { Dispatcher, type Outcome } from "./dispatcher.js";
 import type { Entry, Source } from "./entry.js";
 import { Holdups } from "./holdups.js";
-import type { Ledger } from "./ledger.js";
+import type { EarlierLine, Ledger } from "./ledger.js";
 import { keepLookout } from "./lookout.js";
 import { limitsOf, submitOptionsOf } from "./options.js";
 import type { Profiler } from "./profile/profiler.js";
 import { Recorder } from "./recorder.js";
-import type { ResultFile } from "./results/result-file.js";
+import type { Resume } from "./resume.js";
 import type { Tally } from "./tally.js";
-import type { BatchSummary, RunResult } from "./types.js";
+import type { BatchSummary } from "./types.js";
 import { Watermark } from "./watermark.js";
 import { Window } from "./window.js";
 
@@ -29,9 +30,18 @@ export interface Start {
   readonly manifest: Manifest;
   readonly ledger: Ledger;
   readonly tally: Tally;
-  readonly file: ResultFile | undefined;
+  readonly baseline: Baseline;
+  readonly resume: Resume | undefined;
   readonly cursor: string | undefined;
   readonly profiler: Profiler | undefined;
+}
+
+/** An entry's input, or what kept it from being read. */
+interface Loaded {
+  readonly input?: unknown;
+  /** It may still be under way, so that the next input need not wait for it. It never rejects. */
+  readonly content?: string | Promise<string | undefined>;
+  readonly error?: TensorlaneError;
 }
 
 /** One call of a batch: source -> window -> dispatcher -> recorder. */
@@ -44,11 +54,14 @@ export class Session {
   readonly #watermark: Watermark;
   readonly #dispatcher: Dispatcher;
   readonly #recorder: Recorder;
+  /** Inputs that had a line, and whose content has changed or whose files are gone. */
+  readonly #seen = { changed: 0, gone: 0 };
   #fault: { error: unknown } | undefined;
 
   constructor(call: BatchCall, start: Start) {
     const { client, options } = call;
-    const { manifest, tally, file, cursor, profiler } = start;
+    const { manifest, baseline, tally, resume, cursor, profiler } = start;
+    const file = resume?.file;
     const scope = options.name ?? file?.path ?? crypto.randomUUID();
     this.#call = call;
     this.#start = start;
@@ -58,6 +71,8 @@ export class Session {
       connection: client.connection,
       manifest,
       scope,
+      baseline,
+      hasFile: file !== undefined,
       submitOptions: submitOptionsOf(options, options.name ?? file?.name ?? scope),
       holdups: this.#holdups,
       lifetime: this.#lifetime,
@@ -66,7 +81,7 @@ export class Session {
       ...options,
       tally,
       watermark: this.#watermark,
-      append: file && ((lines) => file.append(lines)),
+      append: resume && ((lines) => resume.append(lines)),
       onResult: profiler?.timed(options.onResult) ?? options.onResult,
       release: async ({ runId, status }) => {
         if (runId === null) return;
@@ -91,8 +106,9 @@ export class Session {
     // On workers they go on, and the next call finds them.
     for (const { spec } of client.local ? unfinished : [])
       await cancelRun(client.connection, spec, INTERRUPTED.message);
+    const { tally, resume } = this.#start;
+    await resume?.finish().catch(this.#stop);
     if (this.#fault) throw this.#fault.error;
-    const { tally } = this.#start;
     options.onProgress?.(tally.progress([]));
     const interrupted = this.#lifetime.reason === INTERRUPTED;
     return { ...tally.summary(), cursor: this.#recorder.cursor, interrupted };
@@ -128,9 +144,9 @@ export class Session {
   }
 
   async #work(source: Source): Promise<void> {
-    const { tally, file, cursor } = this.#start;
+    const { tally, resume } = this.#start;
     // The last call may have died between writing these lines and deleting their runs.
-    await Promise.all((file?.lastRuns ?? []).map((runId) => this.#erase(runId)));
+    await Promise.all((resume?.lastRuns ?? []).map((runId) => this.#erase(runId)));
     try {
       tally.total = await this.#feed(source);
     } finally {
@@ -138,11 +154,22 @@ export class Session {
       await this.#window.empty();
     }
     await this.#recorder.advanceCursor(this.#watermark.cursor);
-    if (tally.unclaimed > 0 && cursor === undefined) {
-      this.#call.options.onWarning?.(
-        `${file?.name} also has ${tally.unclaimed} line(s) for inputs that are not in this source. They are kept.`,
-      );
-    }
+    if (resume) this.#reportEarlierLines(resume);
+  }
+
+  #reportEarlierLines({ file: { name }, unknown }: Resume): void {
+    const { tally, cursor } = this.#start;
+    const { changed, gone } = this.#seen;
+    const notices = [
+      changed > 0 && `${changed} input(s) had changed, and were done again.`,
+      gone > 0 && `${name} has ${gone} line(s) for files that cannot be found now. They are kept.`,
+      tally.unclaimed > 0 &&
+        cursor === undefined &&
+        `${name} also has ${tally.unclaimed} line(s) for inputs that are not in this source. They are kept.`,
+      unknown !== undefined &&
+        `The earlier lines of ${name} may be stale, and could not be checked. ${unknown}`,
+    ];
+    for (const notice of notices) if (notice) this.#call.options.onWarning?.(notice);
   }
 
   /** Gives the number of entries. */
@@ -158,9 +185,11 @@ export class Session {
         await this.#lifetime.sleep(0);
         turnEnd = performance.now() + LONGEST_TURN;
       }
-      const { key, hasLine } = ledger.meet(entry.identity);
+      const { key, line } = ledger.meet(entry.identity);
       this.#watermark.open(key, entry.cursor);
-      if (hasLine) {
+      if (line) tally.unclaimed--;
+      const check = line && !line.redo ? await this.#check(key, entry, line) : undefined;
+      if (check === "unchanged") {
         this.#watermark.close(key);
         tally.skipped++;
       } else {
@@ -169,28 +198,57 @@ export class Session {
         profiler?.waitedFor("window");
         await this.#window.pace();
         profiler?.waitedFor("rate");
-        await this.#launch(key, entry);
+        this.#launch(key, entry, check ?? (await this.#load(entry)), line);
       }
     }
     return count;
   }
 
-  async #launch(key: string, entry: Entry): Promise<void> {
-    const { source } = entry;
-    let input: unknown;
-    let running: Promise<RunResult>;
-    try {
-      input = await entry.load();
-      running = this.#dispatcher.run(key, input);
-    } catch (thrown) {
-      const error = toTensorlaneError(thrown, "invalid_input").toJSON();
-      running = Promise.resolve({ runId: null, status: "failed", error });
+  /** Reads an input that has a line only if its files' sizes and times cannot tell. Returns it if it has changed. */
+  async #check(key: string, entry: Entry, line: EarlierLine): Promise<Loaded | "unchanged"> {
+    const { stat } = entry;
+    if (line.anyContent || !entry.contentOf || (stat && stat.digest === line.stat)) return "unchanged";
+    // Its result could never be made again, and its disk may only be away for now.
+    if (stat?.isGone) {
+      this.#seen.gone++;
+      return "unchanged";
     }
+    const loaded = await this.#load(entry);
+    if ((await loaded.content) !== line.content) {
+      this.#seen.changed++;
+      return loaded;
+    }
+    if (stat) this.#start.resume?.updateStat(key, stat.digest);
+    return "unchanged";
+  }
+
+  async #load(entry: Entry): Promise<Loaded> {
+    try {
+      const input = await entry.load();
+      return { input, content: this.#start.resume && entry.contentOf?.(input, entry.stat) };
+    } catch (thrown) {
+      return { error: toTensorlaneError(thrown, "invalid_input") };
+    }
+  }
+
+  #launch(key: string, { source, stat }: Entry, loaded: Loaded, earlier: EarlierLine | undefined): void {
+    const { input, content, error } = loaded;
+    const { baseline, resume } = this.#start;
     const leave = this.#window.enter(key, input);
-    running.then((result) => {
-      if (result.status === "succeeded") this.#window.noteSuccess();
-      if (this.#lifetime.active) this.#recorder.add(key, { source, ...result }, leave);
-    }, this.#stop);
+    const record = async ({ result, made, wasFound }: Outcome): Promise<void> => {
+      if (result.status === "succeeded") {
+        this.#window.noteSuccess();
+        if (resume && !wasFound) await resume.recheck((request) => this.#holdups.outlast(request));
+      }
+      const line = { key, made, stat: stat?.digest, content: await content, replaces: earlier?.index };
+      if (!this.#lifetime.active) return;
+      if (resume && made) baseline.warnOfChange(made);
+      this.#recorder.add({ ...line, result: { source, ...result } }, leave);
+    };
+    const running = error
+      ? Promise.resolve(this.#dispatcher.failure(error))
+      : this.#dispatcher.run({ key, input, etags: stat?.etags });
+    running.then(record).catch(this.#stop);
   }
 
   #erase(runId: string): Promise<void> {

@@ -6,23 +6,27 @@ const RATE_SPAN = 30_000;
 export class Tally {
   total: number | undefined;
   skipped = 0;
-  #earlier = 0;
+  /** Earlier lines that no input has claimed so far. */
+  unclaimed = 0;
+  #added = 0;
   #succeeded = 0;
   #failed = 0;
   readonly #causes = new Map<string, FailureCause>();
   readonly #samples: { time: number; added: number }[] = [];
 
-  /** Earlier lines that no input has claimed so far. */
-  get unclaimed(): number {
-    return this.#earlier - this.skipped;
-  }
-
-  addEarlier(result: BatchResult): void {
-    this.#earlier++;
-    this.add(result);
-  }
-
+  /** Counts a result of this call. */
   add(result: BatchResult): void {
+    this.#added++;
+    this.count(result);
+  }
+
+  /** Before the lines of a rewritten file are counted again. */
+  resetResults(): void {
+    this.#succeeded = this.#failed = 0;
+    this.#causes.clear();
+  }
+
+  count(result: BatchResult): void {
     if (result.status === "succeeded") {
       this.#succeeded++;
       return;
@@ -36,7 +40,7 @@ export class Tally {
 
   progress(waitingFor: readonly string[]): BatchProgress {
     const time = performance.now();
-    const added = this.#succeeded + this.#failed - this.#earlier;
+    const added = this.#added;
     this.#samples.push({ time, added });
     while (this.#samples[0]!.time < time - RATE_SPAN) this.#samples.shift();
     const oldest = this.#samples[0]!;

@@ -24,10 +24,14 @@ export type RunResult<Output = unknown> = { readonly runId: string | null } & (
 export type BatchResult<Output = unknown> = { readonly source: string } & RunResult<Output>;
 
 export interface BatchOptions<Input = unknown, Output = unknown> {
-  /** A JSON Lines file that gets one line for each input. Inputs that already have a line there are skipped. */
+  /** A JSON Lines file that gets one line for each input. Those that have a line there, and have not changed, are skipped. */
   readonly out?: string;
-  /** Takes the failures out of `out` first, so that they are done again. Not with `cursor`. */
+  /** Takes the failures out of `out` first, so that they are done again. Keeps what older code got right. Not with `cursor`. */
   readonly retryFailed?: boolean;
+  /** Does again the lines that another version, graph, code, shared input, model or gallery made. Not with `cursor`. */
+  readonly redoStale?: boolean;
+  /** Keeps those lines. Without one of these two options, such a file is refused. */
+  readonly keepStale?: boolean;
   /** Fields for every input that does not have its own. */
   readonly input?: Partial<Input>;
   /** The runs' `batch` label, and what a restart finds them by. By default it follows from `out`. */
@@ -78,7 +82,7 @@ export interface FailureCause {
   readonly example: { readonly source: string; readonly message: string };
 }
 
-/** `succeeded`, `failed` and `causes` cover all of `out`, earlier calls included. */
+/** `succeeded`, `failed` and `causes` cover all of `out`, earlier calls included, but for lines that wait to be redone. */
 export interface BatchSummary {
   readonly succeeded: number;
   readonly failed: number;

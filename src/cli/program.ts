@@ -48,6 +48,8 @@ export function createProgram(): Command {
     .usage("[options] <pipeline> <source> --out <file>")
     .requiredOption("--out <file>", "gets a JSON line for each input")
     .option("--retry-failed", "do the failures in that file again")
+    .option("--redo-stale", "do again the lines that other code, models, gallery or shared input made")
+    .option("--keep-stale", "keep those lines")
     .option("--no-redis", "run in this process, whatever the environment or config file says")
     .option("--input <json>", "fields for every input; @path reads them from a file")
     .option("--file <field=path>", "fill a blob field of every input; may be repeated", collect)

@@ -17,7 +17,7 @@ import type { LoopClock } from "./profile/loop-clock.js";
 import type { JobRecorder } from "./profile/recorder.js";
 import type { JobProfile } from "./profile/types.js";
 import type { ModelVersion } from "./record.js";
-import type { ResourcePool } from "./resources.js";
+import { RESOURCE_PREFIX, type ResourcePool } from "./resources.js";
 import type { TaskResult } from "./stage-runner.js";
 import type { StallWatch } from "./stall-watch.js";
 import { END_TASK, FIRST_TASK, parseStageTask, type TaskId } from "./task.js";
@@ -187,7 +187,7 @@ export class ClaimedTask {
 
   async #runStage(): Promise<TaskResult> {
     const { spec, lease, crashes, parked, logBytes } = this.claim;
-    const { connection, inference, resources, outageWait, patiently, stalls } = this.#host;
+    const { connection, inference, outageWait, patiently, stalls } = this.#host;
     const { stage, part } = parseStageTask(lease.task);
     const runner = this.#plan.runner(spec, stage);
     const { name } = runner.layout;
@@ -210,7 +210,7 @@ export class ClaimedTask {
       events.write({ type: "stage.retried", stage: name, attempt: crashes + 1, ...position });
     }
     return this.lifetime.run(async (lifetime) => {
-      const made = await throughOutage(() => resources.for(this.#plan.graph), {
+      const made = await throughOutage(() => this.#resources(), {
         lifetime,
         patience: spec.priority === "batch" ? "park" : outageWait,
         onWait(error) {
@@ -242,6 +242,15 @@ export class ClaimedTask {
         return values;
       };
       return runner.run(part, { task, lifetime, takeInput: () => this.#takeInput(), load });
+    });
+  }
+
+  /** A batch's run records which versions of its resources it read, for its line. A live run pays nothing. */
+  #resources(): ReturnType<ResourcePool["for"]> {
+    const { resources } = this.#host;
+    if (this.claim.spec.priority !== "batch") return resources.for(this.#plan.graph);
+    return resources.tracked(this.#plan.graph, (name, version) => {
+      this.#models.set(`${RESOURCE_PREFIX}${name}/${version}`, [RESOURCE_PREFIX + name, version]);
     });
   }
 

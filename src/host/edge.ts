@@ -11,6 +11,7 @@ export const host: Host = {
     needsNode(`Reading the file "${name}" of model "${model.name}"`, "Bundle it, or fetch it in a resource"),
   readFromS3: () => needsNode("Reading an s3:// URL", "Give a presigned https:// URL"),
   openBatchSource: () => needsNode("A batch from a path", "Give a list, or an iterable"),
+  etagReader: async () => async () => undefined,
   batchProfiler: () => needsNode("A batch's profile", "Leave profile out"),
   openResultFile: () => needsNode("A batch's out file", "Take the results from onResult"),
 };

@@ -13,6 +13,7 @@ export const host: Host = {
   readModelFile: async (...args) => (await import("../weights/model-files.js")).readModelFile(...args),
   readFromS3: async (...args) => (await import("../backends/s3/reference.js")).readReference(...args),
   openBatchSource: async (...args) => (await import("../batch/sources/open.js")).openSource(...args),
+  etagReader: async (onWarning) => (await import("../backends/s3/etags.js")).etagReader(onWarning),
   batchProfiler: async (client) => new (await import("../batch/profile/profiler.js")).Profiler(client),
   openResultFile: async (...args) =>
     (await import("../batch/results/result-file.js")).ResultFile.open(...args),

@@ -1,11 +1,10 @@
-import type { Source } from "../batch/entry.js";
+import type { EtagReader, Source } from "../batch/entry.js";
 import type { Profiler } from "../batch/profile/profiler.js";
 import type { ResultFile } from "../batch/results/result-file.js";
-import type { BatchOptions } from "../batch/types.js";
+import type { openSource } from "../batch/sources/open.js";
 import type { ModelServer } from "../inference/model-server.js";
 import type { ModelSources } from "../inference/sources.js";
 import type { Model } from "../pipeline/model.js";
-import type { Manifest } from "../plan/manifest.js";
 import type { Client } from "../runtime/client.js";
 import type { Platform } from "../triton/wire.js";
 import type { LocateOptions } from "../weights/locate.js";
@@ -24,7 +23,8 @@ export interface Host {
   readonly embeddedServer: (sources: ModelSources) => Promise<ModelServer>;
   readonly readModelFile: (model: Model, name: string, sources: LocateOptions) => Promise<Uint8Array>;
   readonly readFromS3: (url: URL, maxBytes: number) => Promise<Uint8Array>;
-  readonly openBatchSource: (source: string, manifest: Manifest, options: BatchOptions) => Promise<Source>;
+  readonly openBatchSource: (...args: Parameters<typeof openSource>) => Promise<Source>;
+  readonly etagReader: (onWarning?: (message: string) => void) => Promise<EtagReader>;
   readonly batchProfiler: (client: Client) => Promise<Profiler>;
   readonly openResultFile: (...args: Parameters<typeof ResultFile.open>) => Promise<ResultFile>;
 }

@@ -1,15 +1,23 @@
 /** What workers know of their models, and what that comes to for a whole deployment. */
+import { Lifetime } from "../engine/lifetime.js";
 import type { LoadedPlan } from "../engine/loaded-plan.js";
 import type { Inference, ModelHealth } from "../engine/ports/inference.js";
 import type { HealthReport } from "../engine/ports/workers.js";
+import { RESOURCE_PREFIX, type ResourcePool } from "../engine/resources.js";
 import { messageOf } from "../errors.js";
 import { modelKey } from "../inference/model-server.js";
-import { modelsOf } from "../pipeline/graph.js";
+import { graphsIn, modelsOf } from "../pipeline/graph.js";
 import type { Model } from "../pipeline/model.js";
+import type { Versioning } from "../pipeline/resource.js";
 import { OncePerKey } from "../util/async.js";
 import { redact } from "../util/redact.js";
 
+/** The entry of a report that has the build, where the registry does not. */
+export const CODE = "code";
+
 const LONGEST_REASON = 500;
+/** Shorter than the time between heartbeats, which carry the answer. */
+const VERSION_TIME_LIMIT = 4000;
 
 /** Asks about each model that `lanes` call. It never rejects. */
 export async function probeModels(
@@ -21,16 +29,52 @@ export async function probeModels(
   const entries = plans.flatMap((plan) =>
     modelsOf(plan.nodesIn(lanes)).map(async (model) => ({
       pipeline: plan.manifest.pipeline,
+      fingerprint: plan.manifest.fingerprint,
       model: modelKey(model),
-      ...(await asked.get(model, () => probe(inference, model))),
+      ...(await asked.get(model, () => probe(() => inference.health(model)))),
     })),
   );
   return Promise.all(entries);
 }
 
-async function probe(inference: Inference, model: Model): Promise<ModelHealth> {
+/** Asks each resource that has a version for it. Until a plan's resources are made, it has one entry with no name. */
+export function probeResources(resources: ResourcePool, plans: readonly LoadedPlan[]): Promise<HealthReport> {
+  const asked = new OncePerKey<Versioning, ModelHealth>();
+  const entries = plans.flatMap(({ graph, manifest: { pipeline, fingerprint } }) => {
+    if (graphsIn(graph).every((each) => Object.keys(each.resources).length === 0)) return [];
+    const entry = async (
+      name: string,
+      health: ModelHealth | Promise<ModelHealth>,
+    ): Promise<HealthReport[number]> => ({
+      pipeline,
+      fingerprint,
+      model: RESOURCE_PREFIX + name,
+      ...(await health),
+    });
+    const reason = `A worker has not made the resources of "${pipeline}" yet, and tries again at its next job.`;
+    return (
+      resources.versioned(graph)?.map(({ name, versioning }) =>
+        entry(
+          name,
+          asked.get(versioning, () => probeVersion(name, versioning)),
+        ),
+      ) ?? [entry("", { status: "unknown", reason })]
+    );
+  });
+  return Promise.all(entries);
+}
+
+function probeVersion(name: string, { version }: Versioning): Promise<ModelHealth> {
+  const what = `Reading the version of resource "${name}"`;
+  return probe(async () => ({
+    status: "ready",
+    versions: [await new Lifetime().runWithin(VERSION_TIME_LIMIT, what, version)],
+  }));
+}
+
+async function probe(ask: () => Promise<ModelHealth>): Promise<ModelHealth> {
   try {
-    return await inference.health(model);
+    return await ask();
   } catch (error) {
     return { status: "unavailable", reason: redact(messageOf(error)).slice(0, LONGEST_REASON) };
   }

@@ -31,7 +31,7 @@ export const VERSIONING = Symbol.for("tensorlane.versioning");
 
 /** @internal */
 export interface Versioning<T = unknown> {
-  version(): Promise<string>;
+  readonly version: () => Promise<string>;
   /** What one job uses in place of `value`. It reports the version that it reads, so a job that only writes has none. */
   track(value: T, onRead: (version: string) => void): T | Promise<T>;
 }

@@ -1,18 +1,20 @@
 import { LoadedPlan } from "../engine/loaded-plan.js";
 import { type Connection, type Consumer, type JobHandler, WEBHOOK_QUEUE } from "../engine/ports/backend.js";
 import type { Inference, ServerStatistics } from "../engine/ports/inference.js";
+import type { HealthReport } from "../engine/ports/workers.js";
 import { Processor } from "../engine/processor.js";
 import { LoopClock } from "../engine/profile/loop-clock.js";
 import { ResourcePool } from "../engine/resources.js";
 import { detached } from "../engine/tracing/spans.js";
 import { invalidConfig } from "../errors.js";
 import { host } from "../host/index.js";
-import { probeModels } from "../observe/model-health.js";
+import { CODE, probeModels, probeResources } from "../observe/model-health.js";
 import { essentialModelsOf, modelsOf } from "../pipeline/graph.js";
 import { graphOf, type Pipeline } from "../pipeline/handle.js";
 import { settlesWithin } from "../util/async.js";
 import { installS3Reader } from "../value/blob.js";
 import { WebhookSender } from "../webhooks/sender.js";
+import { buildOf } from "./build.js";
 import { lazyInference } from "./lazy-inference.js";
 import type { WorkOptions } from "./options.js";
 
@@ -129,7 +131,14 @@ export class WorkPool {
     return this.#connection.workers.register({
       plans: served.filter((plan) => plan.lanes.length > 0),
       webhooks: this.sender !== undefined,
-      probe: () => probeModels(this.#inference, plans, lanes),
+      probe: async () => {
+        const reports = [
+          probeModels(this.#inference, plans, lanes),
+          probeResources(this.#resources, plans),
+          ...plans.map(probeCode),
+        ];
+        return (await Promise.all(reports)).flat();
+      },
     });
   }
 
@@ -152,4 +161,14 @@ export class WorkPool {
     await this.#resources.dispose(this.#onError);
     await this.#inference.close();
   }
+}
+
+/** In-process a plan has no build, and only a batch needs one, so the code is digested when a report is asked for. */
+async function probeCode({
+  build,
+  graph,
+  manifest: { pipeline, fingerprint },
+}: LoadedPlan): Promise<HealthReport> {
+  if (build !== "in-process") return [];
+  return [{ pipeline, fingerprint, model: CODE, status: "ready", versions: [await buildOf(graph)] }];
 }

@@ -5,7 +5,7 @@ import { expect, it, onTestFinished } from "vitest";
 import { redis } from "../../src/backends/redis/index.js";
 import { describeProgress } from "../../src/cli/batch/display.js";
 import { project } from "../cli/project.js";
-import { start, startWorker, tensorlane } from "../support/cli.js";
+import { root, start, startWorker, tensorlane } from "../support/cli.js";
 import { describeWith } from "../support/needs.js";
 import { redisServer, startRedis } from "../support/redis.js";
 import { all, linesIn, open, PATIENT, sourcesIn } from "./support.js";
@@ -76,6 +76,29 @@ it("counts failures by cause, and exits with 1", async () => {
   expect(linesIn(join(cwd, "o.jsonl"))).toContainEqual(
     expect.objectContaining({ source: "./in/c", output: { content: "good", count: 2 } }),
   );
+});
+
+it("finishes a file that the first release was killed in, and then holds its own lines to the new rules", async () => {
+  const texts = ["t0", "bad", "t2", "t3", "t4", "t5"];
+  const folder = project({
+    ...Object.fromEntries(texts.map((text, n) => [`in/${n}`, text])),
+    "rows.csv": ["text", ...texts.map((_, n) => `in/${n}`)].join("\n"),
+    "out.jsonl": readFileSync(join(root, "test/fixtures/formats/results-killed-v1.jsonl")),
+  });
+  const batch = (build: string, ...flags: string[]) =>
+    tensorlane(["batch", "echo.mjs", "rows.csv", "--out", "out.jsonl", ...flags], {
+      ...folder,
+      env: { TENSORLANE_BUILD: build },
+    });
+  const builds = () => linesIn(join(folder.cwd, "out.jsonl")).map((line) => line.batch.made?.code);
+  expect((await batch("a")).stderr).toContain("5 succeeded, 1 failed (3 from before)");
+  expect(await batch("b")).toMatchObject({
+    status: 2,
+    stderr: expect.stringMatching(/3 stale .*build a, now b/),
+  });
+  expect((await batch("b", "--keep-stale")).stderr).toContain("(6 from before)");
+  await batch("b", "--redo-stale");
+  expect(builds()).toEqual([undefined, undefined, undefined, "b", "b", "b"]);
 });
 
 it("asks for quotes around a glob that the shell expanded", async () => {

@@ -40,7 +40,7 @@ it("repairs a line that is torn anywhere", async () => {
 it.each([
   ["notes", /not a batch's result/],
   ['{"source":"n0","runId":"x","status":"succeeded","output":1}', /not a batch's result/],
-  [readFileSync(fixture, "utf8").replaceAll('"version":1', '"version":2'), /format version 2/],
+  [readFileSync(fixture, "utf8").replaceAll('"version":1', '"version":3'), /format version 3/],
   [readFileSync(fixture, "utf8").replaceAll('"task":"', '"task":"x'), /another pipeline/],
 ])("leaves a foreign file as it is: %#", async (text, message) => {
   const out = outFile();
@@ -71,12 +71,14 @@ it("keeps the cursor behind an unfinished item, and goes on from it", async () =
     for (const item of numbers(10).slice(Number(cursor ?? 0)))
       yield { ...item, cursor: `${item.input.n + 1}` };
   };
-  const stuck = numeric((n) => (n === 4 ? gate().opened : n));
-  const first = open().batch(stuck, source, { out, signal: stop.signal });
+  let stuck = true;
+  const work = numeric((n) => (stuck && n === 4 ? gate().opened : n));
+  const first = open().batch(work, source, { out, signal: stop.signal });
   await expect.poll(() => linesIn(out).length, PATIENT).toBe(9);
   stop.abort();
   expect(await first).toMatchObject({ cursor: "4", interrupted: true });
-  expect(await open().batch(double, source, { out })).toMatchObject({ cursor: "10", interrupted: false });
+  stuck = false;
+  expect(await open().batch(work, source, { out })).toMatchObject({ cursor: "10", interrupted: false });
   expect(asked).toEqual([undefined, "4"]);
   expect(sourcesIn(out)).toEqual(namesOf(10));
 });
@@ -153,6 +155,11 @@ it("tells many items, and their duplicates, apart", () => {
   const [first, second] = [new Ledger(), new Ledger()];
   const keys = identities.map((identity) => first.meet(identity).key);
   expect(new Set(keys).size).toBe(keys.length);
-  for (const [n, key] of keys.entries()) if (n % 3 === 0) second.addLine(key);
-  expect(identities.filter((identity, n) => second.meet(identity).hasLine !== (n % 3 === 0))).toEqual([]);
+  const lines = keys.map((key, index) =>
+    index % 3 === 0
+      ? { index, stat: key.slice(8), content: undefined, redo: index % 2 === 0, anyContent: false }
+      : undefined,
+  );
+  for (const [n, line] of lines.entries()) if (line) second.addLine(keys[n], line);
+  expect(identities.map((identity) => second.meet(identity).line)).toEqual(lines);
 });

@@ -19,6 +19,11 @@ export const sourcesIn = (path: string) =>
     .map((line): string => line.source)
     .sort();
 
+export const outputsIn = (path: string) =>
+  linesIn(path)
+    .map((line) => line.output)
+    .sort((a, b) => (a < b ? -1 : 1));
+
 export const numbers = (count: number) =>
   Array.from({ length: count }, (_, n) => ({ source: `n${n}`, input: { n } }));
 

@@ -72,7 +72,7 @@ it("lists lazily, past an empty page, and asks for each key as it is", async () 
     );
   };
   const seen = [];
-  for await (const url of listObjects("s3://photos"))
+  for await (const { url } of listObjects("s3://photos"))
     seen.push([listings, String(Buffer.from(await read(url)))]);
   expect(seen).toEqual(keys.map((key, index) => [index < 2 ? 1 : 3, `/photos/${key}`]));
 });

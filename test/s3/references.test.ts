@@ -12,7 +12,7 @@ const read = pipeline("read", { input: z.object({ file: blob() }) }, (p, input) 
 
 async function listed(url: string) {
   const urls: string[] = [];
-  for await (const found of listObjects(url)) urls.push(found);
+  for await (const found of listObjects(url)) urls.push(found.url);
   return urls;
 }
 

@@ -24,6 +24,7 @@ export interface ListedObject {
   readonly key: string;
   /** By the store's clock. */
   readonly writtenAt: number;
+  readonly etag: string | undefined;
 }
 
 /** Makes a request, as often as it sees fit. */
@@ -64,6 +65,18 @@ export class Bucket {
     });
   }
 
+  /** `undefined` if there is no such object. */
+  etag(key: string): Promise<string | undefined> {
+    return this.#call("look at", key, async ({ sdk, client, limit }) => {
+      try {
+        return (await client.send(new sdk.HeadObjectCommand({ Bucket: this.name, Key: key }), limit)).ETag;
+      } catch (error) {
+        if (error instanceof sdk.NotFound) return undefined;
+        throw error;
+      }
+    });
+  }
+
   async put(key: string, bytes: Uint8Array): Promise<void> {
     await this.#call("write", key, ({ sdk, client, limit }) =>
       client.send(new sdk.PutObjectCommand({ Bucket: this.name, Key: key, Body: bytes }), limit),
@@ -99,9 +112,10 @@ export class Bucket {
           client.send(new sdk.ListObjectsV2Command(request), limit),
         ),
       );
-      yield (page.Contents ?? []).map(({ Key = "", LastModified }) => ({
+      yield (page.Contents ?? []).map(({ Key = "", LastModified, ETag }) => ({
         key: page.EncodingType === "url" ? decodeURIComponent(Key.replaceAll("+", " ")) : Key,
         writtenAt: LastModified?.getTime() ?? Date.now(),
+        etag: ETag,
       }));
       token = page.IsTruncated ? page.NextContinuationToken : undefined;
     } while (token !== undefined);

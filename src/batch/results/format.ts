@@ -1,45 +1,63 @@
-/**
- * A line of a result file is a result's own fields, and then `batch`:
- * `version`; `item`, the item's key; `task`, a digest of the pipeline's name and the shared input; and maybe `cursor`.
- */
+/** A line of a result file is a result's own fields, and then `batch`, which docs/batches.md describes. */
 import { isPlainObject } from "../../util/objects.js";
-import { checkFormatVersion } from "../../util/version.js";
+import { unsupportedVersion } from "../../util/version.js";
 import { stringifyValue } from "../../value/json.js";
-import { ITEM_KEY } from "../ledger.js";
+import { DIGEST, ITEM_KEY } from "../ledger.js";
+import type { Provenance } from "../provenance.js";
 import type { Line } from "../recorder.js";
+import type { Choice } from "../staleness.js";
 import type { BatchResult, RunResult } from "../types.js";
 
-const VERSION = 1;
+const VERSION = 2;
 const OPENING = '{"source":';
 
-export interface StoredLine extends Line {
-  readonly task: string;
+/** What a line of version 1 has of these is `item`, `cursor` and `task`. */
+export interface BatchFields extends Choice {
+  readonly item: string;
+  readonly cursor?: string;
+  readonly stat?: string;
+  readonly content?: string;
+  readonly made?: Provenance;
+  /** A digest of the pipeline's name and the shared input. */
+  readonly task?: string;
 }
+
+export type StoredLine = BatchResult & { readonly batch: BatchFields };
 
 /** JSON would drop an output of undefined, and a line must have either that field or an error. */
 export function fieldsOf(source: string | null, result: RunResult): object {
   return { source, ...result, ...(result.status === "succeeded" && { output: result.output ?? null }) };
 }
 
-export function formatLine({ key, result, cursor, task }: StoredLine): string {
-  const batch = { version: VERSION, item: key, task, cursor };
+export function formatLine({ key, result, cursor, stat, content, made }: Line): string {
+  const batch = { version: VERSION, item: key, cursor, stat, content, made };
   return `${stringifyValue({ ...fieldsOf(result.source, result), batch })}\n`;
 }
 
 /** `undefined` if no batch wrote this. */
 export function parseLine(json: unknown): StoredLine | undefined {
   if (!isPlainObject(json)) return undefined;
-  const { batch, ...result } = json;
-  if (!isPlainObject(batch) || batch.version === undefined || typeof result.source !== "string")
-    return undefined;
-  checkFormatVersion("result file", batch.version, VERSION);
-  const { item, task, cursor } = batch;
-  if (typeof item !== "string" || !ITEM_KEY.test(item)) return undefined;
-  if (result.status === "succeeded" ? typeof result.runId !== "string" : !isPlainObject(result.error))
-    return undefined;
-  return { key: item, result: result as BatchResult, task: String(task), cursor: cursor as Line["cursor"] };
+  const { batch, source, status, runId, error } = json;
+  if (!isPlainObject(batch) || batch.version === undefined || typeof source !== "string") return undefined;
+  const { version, item, stat, content, made, kept = {} } = batch;
+  if (version !== 1 && version !== VERSION) throw unsupportedVersion("result file", version, VERSION);
+  const isWhole =
+    matches(item, ITEM_KEY) &&
+    (status === "succeeded" ? typeof runId === "string" : isPlainObject(error)) &&
+    [stat, content].every((digest) => digest === undefined || matches(digest, DIGEST)) &&
+    (version === 1 ? made === undefined : isProvenance(made) && isProvenance(kept));
+  return isWhole ? (json as unknown as StoredLine) : undefined;
 }
 
 export function couldBeginLine(text: string): boolean {
   return text.startsWith(OPENING) || OPENING.startsWith(text);
+}
+
+function matches(value: unknown, pattern: RegExp): boolean {
+  return typeof value === "string" && pattern.test(value);
+}
+
+function isProvenance(value: unknown): boolean {
+  const isPart = (part: unknown): boolean => typeof part === "string" || Array.isArray(part);
+  return isPlainObject(value) && Object.values(value).every(isPart);
 }

@@ -1,44 +1,48 @@
 import { createWriteStream } from "node:fs";
-import { appendFile, chmod, type FileHandle, mkdir, open, realpath, rename, stat } from "node:fs/promises";
+import {
+  appendFile,
+  chmod,
+  type FileHandle,
+  mkdir,
+  open,
+  realpath,
+  rename,
+  rm,
+  stat,
+  truncate,
+} from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
+import pLimit from "p-limit";
 import { invalidConfig, messageOf, TensorlaneError } from "../../errors.js";
 import { syncFolder } from "../../host/sync-folder.js";
 import { jsonIn } from "../../util/json.js";
 import { linesOf, type TextLine } from "../lines.js";
-import { type Line, MAX_GROUP } from "../recorder.js";
-import { couldBeginLine, formatLine, parseLine, type StoredLine } from "./format.js";
+import type { Line } from "../recorder.js";
+import { type BatchFields, couldBeginLine, formatLine, parseLine, type StoredLine } from "./format.js";
 import { inUse, lockFile } from "./lock.js";
 
-export interface OpenOptions {
-  readonly task: string;
-  readonly dropFailures: boolean;
-  /** Called for each line that stays. */
-  readonly onLine: (line: Line) => void;
-  readonly onWarning: ((message: string) => void) | undefined;
-}
+/** Returns a line's new `batch`, or `undefined` to drop the line. */
+export type Edit = (line: StoredLine, index: number) => BatchFields | undefined;
 
-/** A batch's output, which is also its memory of what is done. */
+/** A batch's output, which is also its memory of what is done. Nothing in it changes before `repair` or `rewrite`. */
 export class ResultFile {
   /** Absolute, and through no link. */
   readonly path: string;
   readonly name: string;
-  /** The cursor that the earlier lines reached. */
-  cursor: string | undefined;
-  /** The last succeeded runs of the earlier lines. */
-  readonly lastRuns: string[] = [];
-  readonly #options: OpenOptions;
+  readonly #inTurn = pLimit(1);
   #handle: FileHandle | undefined;
   #unlock: (() => Promise<void>) | undefined;
   #size = 0;
+  /** The last line, if `lines` found no newline after it. */
+  #unended: TextLine | undefined;
 
-  private constructor(path: string, options: OpenOptions) {
+  private constructor(path: string) {
     this.path = path;
     this.name = basename(path);
-    this.#options = options;
   }
 
-  static async open(path: string, options: OpenOptions): Promise<ResultFile> {
+  static async open(path: string, onWarning?: (message: string) => void): Promise<ResultFile> {
     let file: ResultFile | undefined;
     try {
       await mkdir(dirname(path), { recursive: true });
@@ -47,8 +51,8 @@ export class ResultFile {
           `The output must be a regular file, so that the batch can resume from it. ${path} is not.`,
         );
       await appendFile(path, "");
-      file = new ResultFile(await realpath(path), options);
-      await file.#takeOver();
+      file = new ResultFile(await realpath(path));
+      await file.#takeOver(onWarning);
       return file;
     } catch (error) {
       await file?.close();
@@ -58,73 +62,96 @@ export class ResultFile {
     }
   }
 
-  async append(lines: readonly Line[]): Promise<void> {
-    const { task } = this.#options;
-    const bytes = Buffer.from(lines.map((line) => formatLine({ ...line, task })).join(""));
-    const handle = this.#handle!;
-    try {
-      // A process that was frozen may have lost the lock without knowing it yet.
-      const [own, named] = await Promise.all([handle.stat(), stat(this.path)]);
-      if (this.#unlock === undefined || own.ino !== named.ino || own.size !== this.#size)
-        throw inUse(this.path);
+  async *lines(): AsyncGenerator<StoredLine, void> {
+    for await (const text of linesOf(this.path)) {
+      this.#unended = text.ended ? undefined : text;
+      const line = this.#parse(text);
+      if (line !== undefined) yield line;
+    }
+  }
+
+  /** Mends the last line that `lines` read, if a crash tore it. */
+  repair(): Promise<void> {
+    return this.#write(async (handle) => {
+      const last = this.#unended;
+      if (last !== undefined)
+        await (jsonIn(last.text) === undefined ? truncate(this.path, last.offset) : handle.appendFile("\n"));
+      await handle.sync();
+      await syncFolder(dirname(this.path));
+      this.#size = (await handle.stat()).size;
+    });
+  }
+
+  append(lines: readonly Line[]): Promise<void> {
+    const bytes = Buffer.from(lines.map(formatLine).join(""));
+    return this.#write(async (handle) => {
       await handle.appendFile(bytes);
       await handle.datasync();
-    } catch (cause) {
-      if (cause instanceof TensorlaneError) throw cause;
-      const message = `Cannot write to ${this.path}: ${messageOf(cause)}. Put that right, and run the batch again.`;
-      throw new TensorlaneError("unavailable", message, { cause });
-    }
-    this.#size += bytes.length;
+      this.#size += bytes.length;
+    });
   }
 
-  async close(): Promise<void> {
-    await this.#handle?.close();
-    await this.#unlock?.();
+  /** Atomic. It also leaves out a torn last line. */
+  rewrite(edit: Edit): Promise<void> {
+    return this.#write(async (handle) => {
+      // A hidden name, which no batch takes for an input.
+      const draft = join(dirname(this.path), `.${this.name}.draft`);
+      const { mode } = await handle.stat();
+      try {
+        await pipeline(this.#edited(edit), createWriteStream(draft, { mode, flush: true }));
+        await chmod(draft, mode);
+        await this.#checkOwn(handle);
+        await handle.close();
+        await rename(draft, this.path);
+      } catch (error) {
+        await rm(draft, { force: true });
+        throw error;
+      }
+      await syncFolder(dirname(this.path));
+      this.#unended = undefined;
+      await this.#openHandle();
+    });
   }
 
-  async #takeOver(): Promise<void> {
+  close(): Promise<void> {
+    return this.#inTurn(async () => {
+      await this.#handle?.close();
+      await this.#unlock?.();
+      this.#unlock = undefined;
+    });
+  }
+
+  async #takeOver(onWarning: ((message: string) => void) | undefined): Promise<void> {
     this.#unlock = await lockFile(this.path, {
-      onWait: () =>
-        this.#options.onWarning?.(`${this.name} is locked. Checking whether its batch is still alive.`),
+      onWait: () => onWarning?.(`${this.name} is locked. Checking whether its batch is still alive.`),
       onLost: () => (this.#unlock = undefined),
     });
-    // Nothing is changed until every line is known to be this batch's.
-    const { unended, dropped } = await this.#read();
-    if (dropped > 0) await this.#dropFailures();
-    const handle = (this.#handle = await open(this.path, "a"));
-    if (dropped === 0 && unended !== undefined) {
-      await (jsonIn(unended.text) === undefined ? handle.truncate(unended.offset) : handle.appendFile("\n"));
-    }
-    await handle.sync();
-    await syncFolder(dirname(this.path));
-    this.#size = (await handle.stat()).size;
+    await this.#openHandle();
   }
 
-  async #read(): Promise<{ unended: TextLine | undefined; dropped: number }> {
-    const { task, dropFailures, onLine } = this.#options;
-    let unended: TextLine | undefined;
-    let dropped = 0;
-    for await (const text of linesOf(this.path)) {
-      if (!text.ended) unended = text;
-      const line = this.#parse(text);
-      if (line === undefined) continue;
-      const { result } = line;
-      if (result.status !== "succeeded" && dropFailures) {
-        dropped++;
-        continue;
+  async #openHandle(): Promise<void> {
+    this.#handle = await open(this.path, "a+");
+    this.#size = (await this.#handle.stat()).size;
+  }
+
+  #write(change: (handle: FileHandle) => Promise<void>): Promise<void> {
+    return this.#inTurn(async () => {
+      try {
+        await this.#checkOwn(this.#handle!);
+        await change(this.#handle!);
+      } catch (cause) {
+        if (cause instanceof TensorlaneError) throw cause;
+        const message = `Cannot write to ${this.path}: ${messageOf(cause)}. Put that right, and run the batch again.`;
+        throw new TensorlaneError("unavailable", message, { cause });
       }
-      if (line.task !== task) {
-        const fix = result.status === "succeeded" ? "" : ", or retry its failures";
-        throw invalidConfig(
-          `${this.path} holds results of another pipeline, or of another shared input. Choose another output file${fix}.`,
-        );
-      }
-      onLine(line);
-      this.cursor = line.cursor;
-      if (result.status === "succeeded" && this.lastRuns.push(result.runId!) > MAX_GROUP)
-        this.lastRuns.shift();
-    }
-    return { unended, dropped };
+    });
+  }
+
+  /** A process that was frozen may have lost the lock without knowing it yet. */
+  async #checkOwn(handle: FileHandle): Promise<void> {
+    const [own, named] = await Promise.all([handle.stat(), stat(this.path)]);
+    if (this.#unlock === undefined || own.ino !== named.ino || own.size !== this.#size)
+      throw inUse(this.path);
   }
 
   /** `undefined` for a line that is empty, or was torn by a crash. */
@@ -138,21 +165,11 @@ export class ResultFile {
     );
   }
 
-  async #dropFailures(): Promise<void> {
-    // A hidden name, which no batch takes for an input.
-    const draft = join(dirname(this.path), `.${this.name}.draft`);
-    const { mode } = await stat(this.path);
-    await pipeline(this.#successes(), createWriteStream(draft, { mode, flush: true }));
-    await chmod(draft, mode);
-    await rename(draft, this.path);
-    this.cursor = undefined;
-  }
-
-  async *#successes(): AsyncGenerator<string, void> {
-    for await (const text of linesOf(this.path)) {
-      const line = this.#parse(text);
-      // Its cursor may lie past a failure, which now has no line.
-      if (line?.result.status === "succeeded") yield formatLine({ ...line, cursor: undefined });
+  async *#edited(edit: Edit): AsyncGenerator<string, void> {
+    let index = 0;
+    for await (const line of this.lines()) {
+      const batch = edit(line, index++);
+      if (batch !== undefined) yield `${JSON.stringify({ ...line, batch })}\n`;
     }
   }
 }

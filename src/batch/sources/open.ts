@@ -10,9 +10,10 @@ import { Place } from "../../plan/place.js";
 import { CLUTTER } from "../../util/clutter.js";
 import { quoteAll } from "../../util/objects.js";
 import { BlobValue } from "../../value/blob.js";
-import { badEntry, type Entry, type Source } from "../entry.js";
+import { badEntry, type Entry, type EtagReader, type Source } from "../entry.js";
 import type { BatchOptions } from "../types.js";
 import { csvEntries } from "./csv.js";
+import { contentOf, objectStat, withStats } from "./files.js";
 import { jsonLinesEntries } from "./json-lines.js";
 import { readBlob } from "./read-blob.js";
 import { Rows } from "./rows.js";
@@ -20,14 +21,24 @@ import { walk } from "./walk.js";
 
 type Entries = (retry?: Retry) => AsyncGenerator<Entry, void>;
 
-export async function openSource(source: string, manifest: Manifest, options: BatchOptions): Promise<Source> {
+/** Without `etagOf`, nothing will be resumed, and files are not looked at before they are read. */
+export async function openSource(
+  source: string,
+  manifest: Manifest,
+  options: BatchOptions,
+  etagOf: EtagReader | undefined,
+): Promise<Source> {
   try {
     const entries = await entriesAt(source, manifest, options);
     const peek = entries();
     if ((await peek.next()).done) throw invalidConfig(`There are no inputs in ${source}.`);
     await peek.return();
     // A store that is down at the start is an error. One that has answered is waited for.
-    return { entries, count: (retry, signal) => count(entries(retry), signal) };
+    const looksAhead = etagOf !== undefined && !source.startsWith("s3://");
+    return {
+      entries: looksAhead ? (retry) => withStats(entries(retry), etagOf, retry) : entries,
+      count: (retry, signal) => count(entries(retry), signal),
+    };
   } catch (error) {
     throw error instanceof TensorlaneError
       ? error
@@ -56,13 +67,20 @@ async function entriesAt(source: string, manifest: Manifest, options: BatchOptio
   const folder = found ? source : prefix + base;
   const matches = found ? () => true : picomatch(glob);
   const depth = found || glob.includes("**") ? Number.POSITIVE_INFINITY : glob.split("/").length;
+  const digest = (input: unknown): string => contentOf([(input as Record<string, BlobValue>)[field]!]);
   return async function* () {
     const own = out === undefined ? undefined : await realpath(out).catch(() => undefined);
     for await (const { path, relative, real, problem } of walk(folder, depth)) {
       const identity = normalize(path);
       if (problem !== undefined) yield badEntry(path, identity, problem);
       else if (real !== own && matches(relative))
-        yield { source: path, identity, load: async () => fill(await readBlob(path)) };
+        yield {
+          source: path,
+          identity,
+          files: [path],
+          load: async () => fill(await readBlob(path)),
+          contentOf: digest,
+        };
     }
   };
 }
@@ -74,10 +92,17 @@ async function* objectEntries(
 ): AsyncGenerator<Entry, void> {
   const { listObjects } = await import("../../backends/s3/list.js");
   const namesAbove = prefix.split("/").length - 1;
-  for await (const url of listObjects(prefix, retry)) {
+  for await (const { url, etag } of listObjects(prefix, retry)) {
     const names = url.split("/").slice(Math.max(namesAbove, 3));
     if (names.some((name) => CLUTTER.test(name))) continue;
-    yield { source: url, identity: url, load: () => fill(new BlobValue(new URL(url))) };
+    const stat = objectStat(etag);
+    yield {
+      source: url,
+      identity: url,
+      stat,
+      load: () => fill(new BlobValue(new URL(url))),
+      contentOf: () => stat.digest,
+    };
   }
 }
 

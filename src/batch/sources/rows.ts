@@ -4,8 +4,9 @@ import { messageOf, TensorlaneError, toTensorlaneError } from "../../errors.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { Place } from "../../plan/place.js";
 import { BlobValue } from "../../value/blob.js";
-import { badEntry, type Entry } from "../entry.js";
+import { badEntry, type Entry, s3UrlIn } from "../entry.js";
 import { type DecimalMark, parseCell } from "./cells.js";
+import { contentOf, isS3 } from "./files.js";
 import { readBlob } from "./read-blob.js";
 
 const MAX_NOTICES = 20;
@@ -79,8 +80,17 @@ export class Rows {
     ids: readonly unknown[],
     mark: DecimalMark = ".",
   ): Entry {
+    const fields = this.#blobs.filter((field) => this.#fileIn(cells.get(field)) !== undefined);
     return {
       ...this.#identify(cells, ids),
+      files: fields.map((field) => this.#fileIn(cells.get(field))!),
+      contentOf(input, stat) {
+        const values = fields.map((field) => (input as Record<string, unknown>)[field]);
+        return contentOf(
+          values.filter((value) => value instanceof BlobValue),
+          stat,
+        );
+      },
       load: async () => {
         const filled: [string, unknown][] = [];
         for (const [field, cell] of cells) {
@@ -123,6 +133,15 @@ export class Rows {
     return isAbsolute(cell) ? normalize(cell) : join(dirname(this.path), cell);
   }
 
+  /** The path or `s3://` URL in a blob's cell. */
+  #fileIn(cell: unknown): string | undefined {
+    if (!isText(cell)) return s3UrlIn(cell);
+    if (URL_START.test(cell)) return isS3(cell) ? cell : undefined;
+    const path = this.#pathOf(cell);
+    // A manifest made on Windows has backslashes, which elsewhere are part of a name.
+    return path.includes("\\") && !existsSync(path) ? path.replaceAll("\\", "/") : path;
+  }
+
   async #valueOf(field: string, cell: unknown, mark: DecimalMark): Promise<unknown> {
     const place = this.fields.get(field) ?? UNDECLARED;
     if (cell === null) return place.takes("null") || this.needed.includes(field) ? null : undefined;
@@ -138,10 +157,9 @@ export class Rows {
   }
 
   async #blobAt(cell: string): Promise<BlobValue> {
-    if (URL_START.test(cell)) return new BlobValue(new URL(cell));
-    const path = this.#pathOf(cell);
-    // A manifest made on Windows has backslashes, which elsewhere are part of a name.
-    return readBlob(path.includes("\\") && !existsSync(path) ? path.replaceAll("\\", "/") : path);
+    return URL_START.test(cell)
+      ? new BlobValue(new URL(cell))
+      : readBlob(this.#fileIn(cell) ?? dirname(this.path));
   }
 }
 

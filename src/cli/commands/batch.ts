@@ -14,6 +14,8 @@ import { interruption } from "../signals.js";
 interface BatchFlags extends SharedFlags, InputFlags {
   readonly out: string;
   readonly retryFailed?: boolean;
+  readonly redoStale?: boolean;
+  readonly keepStale?: boolean;
   readonly rate?: number;
   readonly window?: number;
   /** Seconds. */
@@ -39,7 +41,7 @@ export async function batch(name: string, sources: readonly string[], flags: Bat
     settings,
     flags.profile ? { ...flags, triton: undefined } : flags,
   );
-  const { out, retryFailed, rate, fuse, profile } = flags;
+  const { out, retryFailed, redoStale, keepStale, rate, fuse, profile } = flags;
   // In-process, a window that is narrower than the concurrency would leave slots idle.
   const window =
     flags.window ?? (usesWorkers(settings) ? undefined : settings.concurrency && 4 * settings.concurrency);
@@ -48,6 +50,8 @@ export async function batch(name: string, sources: readonly string[], flags: Bat
     const summary = await runtime.batch(pipeline, source, {
       out,
       retryFailed,
+      redoStale,
+      keepStale,
       rate,
       fuse,
       profile,

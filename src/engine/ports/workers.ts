@@ -5,8 +5,15 @@ import type { ModelHealth } from "./inference.js";
 /** How long a worker that has gone stays listed. Until then its runs wait for it, or its like, to come back. */
 export const GONE_GRACE = 60_000;
 
-/** What one worker knows of the models of its pipelines. `model` is a name and a version. */
-export type HealthReport = readonly (ModelHealth & { readonly pipeline: string; readonly model: string })[];
+/**
+ * What one worker knows of the models of its plans. `model` is a name and a version. A resource that has a version is
+ * listed as `resource/NAME`, as it is in a run's record.
+ */
+export type HealthReport = readonly (ModelHealth & {
+  readonly pipeline: string;
+  readonly fingerprint: string;
+  readonly model: string;
+})[];
 
 /** One pipeline of one worker. */
 export interface ServedPlan {

@@ -1,0 +1,192 @@
+import { Lifetime } from "../engine/lifetime.js";
+import type { RunSpec } from "../engine/record.js";
+import { RESOURCE_PREFIX } from "../engine/resources.js";
+import { TensorlaneError } from "../errors.js";
+import { graphOf } from "../pipeline/handle.js";
+import type { Manifest } from "../plan/manifest.js";
+import { fingerprintOf, modelsIn } from "../plan/outline.js";
+import { buildOf } from "../runtime/build.js";
+import { onAbort } from "../util/abort.js";
+import { OncePerKey } from "../util/async.js";
+import { getOrMake } from "../util/objects.js";
+import type { BatchCall } from "./batch.js";
+import {
+  changedParts,
+  describeChange,
+  MODEL_PREFIX,
+  type Provenance,
+  provenanceOf,
+  vouchesForCode,
+} from "./provenance.js";
+import { type Reports, readReports } from "./reports.js";
+
+/** A worker reports every 5 s, so what changed before the batch began is in its report by then. */
+const REPORT_LAG = 6000;
+/** A worker that was killed stays listed for 15 s, with what it last said. */
+const GONE_LAG = 16_000;
+const POLL_INTERVAL = 500;
+const INTERRUPTED = new TensorlaneError("cancelled", "The batch was interrupted.");
+
+/** What would make a result now. */
+export interface Current {
+  readonly parts: Provenance;
+  /** Why a part of `made` cannot be compared, if one cannot. */
+  whyUnknown(made: Provenance): string | undefined;
+}
+
+/** What the batch knows of its shared input. */
+export interface Shared {
+  /** With the pipeline's name, as in lines of version 1. */
+  readonly task: string;
+  readonly parts: Provenance;
+  /** Of the objects on S3 that it names. */
+  readonly etags: readonly string[];
+}
+
+/** Finds out what made each run, and what would make one now. On Redis, only the workers know. */
+export class Baseline {
+  readonly manifest: Manifest;
+  readonly shared: Shared;
+  readonly #call: BatchCall;
+  readonly #signal: AbortSignal;
+  readonly #byPlan = new Map<string, Provenance>();
+  readonly #firstSeen = new Map<string, Provenance[string] | null>();
+  /** What changed before this time must be in the reports. */
+  #askedAt = performance.now();
+  #once = new OncePerKey<"current", Current>();
+
+  constructor(call: BatchCall, manifest: Manifest, shared: Shared, signal: AbortSignal) {
+    this.#call = call;
+    this.manifest = manifest;
+    this.shared = shared;
+    this.#signal = signal;
+  }
+
+  /** The parts that no worker has a say in. */
+  partsOn({ pipeline, fingerprint, graph }: Manifest): Provenance {
+    return getOrMake(this.#byPlan, fingerprint, () => ({
+      pipeline,
+      version: graph.version ?? "",
+      graph: fingerprintOf({ ...graph, version: undefined }),
+      ...this.shared.parts,
+    }));
+  }
+
+  /** It is read once, on first use. */
+  current(): Promise<Current> {
+    return this.#once.get("current", () => this.#readSettled());
+  }
+
+  refresh(): Promise<Current> {
+    this.#askedAt = performance.now();
+    this.#once = new OncePerKey();
+    return this.current();
+  }
+
+  /** Ends early if the batch is interrupted. */
+  async waitUntilKnown(made: Provenance): Promise<Current> {
+    let now = await this.current();
+    if (this.#call.client.local) return now;
+    for (let told: string | undefined; ; ) {
+      const reason = now.whyUnknown(made);
+      if (reason === undefined) return now;
+      if (reason !== told)
+        this.#call.options.onWarning?.(`${reason} The batch waits, to tell which lines are stale.`);
+      told = reason;
+      if (!(await this.#sleep(POLL_INTERVAL))) return now;
+      this.#once = new OncePerKey();
+      now = await this.current();
+    }
+  }
+
+  /** From the run's own record, since a deploy may have come between its start and its end. */
+  async madeBy(submitted: RunSpec): Promise<Provenance> {
+    const { connection, local } = this.#call.client;
+    const record = await connection.runs.read(submitted.id);
+    // With a very short retention it may be gone already.
+    if (record === undefined) return { ...(await this.current()).parts, ...(await this.#partsOf(submitted)) };
+    const code = local ? (await this.current()).parts.code : record.build;
+    const used = record.models.flatMap(([name, version]): [string, string][] => {
+      if (name.startsWith(RESOURCE_PREFIX)) return [[name, version]];
+      return version === "" ? [] : [[MODEL_PREFIX + name, version]];
+    });
+    const parts = await this.#partsOf(record.spec);
+    return { ...parts, ...(code !== undefined && { code }), ...provenanceOf(used) };
+  }
+
+  /** Whether a run from an earlier call gave what a new one would. */
+  async isCurrent(made: Provenance): Promise<boolean> {
+    const { parts } = await this.current();
+    const { pipeline } = this.#call;
+    // With no worker to ask, the batch's own code is the best sign of what the next one will run.
+    const code = parts.code ?? (typeof pipeline === "string" ? undefined : await buildOf(graphOf(pipeline)));
+    return changedParts(made, { ...parts, ...(code !== undefined && { code }) }).length === 0;
+  }
+
+  /** Says once for each part that this call's lines were not all made alike. */
+  warnOfChange(made: Provenance): void {
+    for (const [part, value] of Object.entries(made)) {
+      const first = getOrMake(this.#firstSeen, part, () => value);
+      if (first === null || String(first) === String(value)) continue;
+      this.#firstSeen.set(part, null);
+      if (part === "code" ? made.version !== "" : this.#isPinned(part)) continue;
+      this.#call.options.onWarning?.(
+        `There was a change to ${describeChange(part, { [part]: first }, made)} during the batch. Each line records what made it, and --redo-stale does the older ones again.`,
+      );
+    }
+  }
+
+  /** A graph may call two versions of one model. */
+  #isPinned(part: string): boolean {
+    return modelsIn(this.manifest.graph.body).some(
+      ({ name, version }) => version && part === MODEL_PREFIX + name,
+    );
+  }
+
+  async #partsOf({ pipeline, fingerprint }: RunSpec): Promise<Provenance> {
+    const known = this.#byPlan.get(fingerprint);
+    if (known !== undefined) return known;
+    const { manifest: own } = this;
+    const { workers } = this.#call.client.connection;
+    const manifest =
+      fingerprint === own.fingerprint ? own : await workers.manifest({ pipeline, fingerprint });
+    return manifest ? this.partsOn(manifest) : { pipeline, graph: fingerprint, ...this.shared.parts };
+  }
+
+  async #readSettled(): Promise<Current> {
+    const { connection } = this.#call.client;
+    const read = (): Promise<Reports> => readReports(connection, this.manifest);
+    let reports = await read();
+    // Only a backend whose workers can go silent has reports that are not made on the spot.
+    while (connection.lockDuration !== undefined) {
+      const lag = reports.disagree ? GONE_LAG : reports.mayLag ? REPORT_LAG : 0;
+      if (performance.now() - this.#askedAt >= lag || !(await this.#sleep(POLL_INTERVAL))) break;
+      reports = await read();
+    }
+    const parts: Provenance = { ...this.partsOn(this.manifest), ...reports.parts };
+    for (const [part, value] of Object.entries(parts))
+      if (typeof value === "string" && !this.#firstSeen.has(part)) this.#firstSeen.set(part, value);
+    const isUnknown = (part: string, made: Provenance): boolean =>
+      parts[part] === undefined && !(part === "code" && vouchesForCode(made, parts));
+    return {
+      parts,
+      whyUnknown(made) {
+        for (const part in made) {
+          const reason = isUnknown(part, made) ? reports.whyMissing(part) : undefined;
+          if (reason !== undefined) return reason;
+        }
+        return undefined;
+      },
+    };
+  }
+
+  /** Returns false if the batch is interrupted. */
+  async #sleep(delay: number): Promise<boolean> {
+    if (this.#signal.aborted) return false;
+    const lifetime = new Lifetime();
+    const forget = onAbort(this.#signal, () => lifetime.abort(INTERRUPTED));
+    await lifetime.sleep(delay).catch(() => {});
+    forget();
+    return lifetime.active;
+  }
+}

@@ -1,0 +1,57 @@
+/** What made a result, and how that differs from what would make it now. */
+import { RESOURCE_PREFIX } from "../engine/resources.js";
+
+export const MODEL_PREFIX = "model/";
+export const SHARED_FILE_PREFIX = "input/";
+
+/**
+ * By part: `pipeline`, `version` (empty if none is declared), `graph`, `code`, `input` (the shared one), and
+ * `input/FIELD`, `model/NAME` and `resource/NAME`. A part that is not known, or that a run did not use, is left out.
+ */
+export type Provenance = Readonly<Record<string, string | readonly string[]>>;
+
+export function provenanceOf(pairs: Iterable<readonly [part: string, value: string]>): Provenance {
+  const parts: Record<string, string | string[]> = {};
+  for (const [part, value] of pairs) {
+    const known = valuesOf(parts[part]);
+    if (!known.includes(value)) parts[part] = known.length === 0 ? value : [...known, value].sort();
+  }
+  return Object.fromEntries(Object.entries(parts).sort(([a], [b]) => (a < b ? -1 : 1)));
+}
+
+export function valuesOf(part: Provenance[string] | undefined): readonly string[] {
+  return typeof part === "string" ? [part] : (part ?? []);
+}
+
+/** Whether `some` is known, and `all` has each of its values. */
+export function isAmong(some: Provenance[string] | undefined, all: Provenance[string] | undefined): boolean {
+  if (some === undefined) return false;
+  return some === all || valuesOf(some).every((value) => valuesOf(all).includes(value));
+}
+
+/** An equal declared `version` vouches for changed code. */
+export function vouchesForCode(then: Provenance, now: Provenance): boolean {
+  return now.version !== "" && then.version === now.version;
+}
+
+/** The parts of `made` that `now` knows, and has another value for. */
+export function changedParts(made: Provenance, now: Provenance): string[] {
+  return Object.keys(made).filter(
+    (part) =>
+      now[part] !== undefined &&
+      !isAmong(made[part], now[part]) &&
+      !(part === "code" && vouchesForCode(made, now)),
+  );
+}
+
+export function describeChange(part: string, made: Provenance, now: Provenance): string {
+  const [before, after] = [made, now].map((each) => valuesOf(each[part]).join(" and ") || "none");
+  const named = (prefix: string): string => `"${part.slice(prefix.length)}"`;
+  if (part === "version") return `the pipeline's version (${before}, now ${after})`;
+  if (part === "code") return `the code (build ${before}, now ${after})`;
+  if (part === "input") return "the shared input";
+  if (part.startsWith(SHARED_FILE_PREFIX)) return `the shared input's file ${named(SHARED_FILE_PREFIX)}`;
+  if (part.startsWith(MODEL_PREFIX)) return `model ${named(MODEL_PREFIX)} (${before}, now ${after})`;
+  if (part.startsWith(RESOURCE_PREFIX)) return `resource ${named(RESOURCE_PREFIX)}`;
+  return `the ${part}`;
+}

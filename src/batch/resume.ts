@@ -1,0 +1,217 @@
+import type { Retry } from "../backends/s3/bucket.js";
+import { invalidConfig } from "../errors.js";
+import type { Baseline, Current } from "./baseline.js";
+import { type EarlierLine, Ledger } from "./ledger.js";
+import { changedParts, describeChange, type Provenance, valuesOf } from "./provenance.js";
+import { type Line, MAX_GROUP } from "./recorder.js";
+import type { BatchFields, StoredLine } from "./results/format.js";
+import type { ResultFile } from "./results/result-file.js";
+import { judge, type Verdict } from "./staleness.js";
+import { Tally } from "./tally.js";
+import type { BatchOptions } from "./types.js";
+
+/** All that a line of version 1 can tell. */
+const OF_ANOTHER_TASK = "another pipeline, or of another shared input";
+
+/** What one reading of the earlier lines found. */
+class Review {
+  /** Whether a line is to be dropped, or to remember another choice. */
+  changesFile = false;
+  /** Whether an input that has a line is to be done after all, so that no cursor holds any more. */
+  reopensInputs = false;
+  refused = 0;
+  kept = 0;
+  /** A description for each part that was refused. */
+  readonly changes = new Map<string, string>();
+  /** Why some line could not be checked in full. */
+  unknown: string | undefined;
+}
+
+/**
+ * The lines that a result file had before this call: which still count, and which give way.
+ * A line that is done again stays until its successor is safe, so the last line of an input is the one that holds.
+ */
+export class Resume {
+  readonly file: ResultFile;
+  ledger = new Ledger();
+  tally = new Tally();
+  /** The cursor that the earlier lines reached. */
+  cursor: string | undefined;
+  /** The last succeeded runs of the earlier lines. */
+  lastRuns: string[] = [];
+  readonly #baseline: Baseline;
+  readonly #options: BatchOptions;
+  #now: Current | undefined;
+  #review = new Review();
+  #recheck: Promise<void> | undefined;
+  #lineCount = 0;
+  #replaced = new IndexSet();
+  #hasNewStats = false;
+
+  constructor(file: ResultFile, baseline: Baseline, options: BatchOptions) {
+    this.file = file;
+    this.#baseline = baseline;
+    this.#options = options;
+  }
+
+  /** Why the earlier lines have not been checked in full, if they have not. */
+  get unknown(): string | undefined {
+    return this.#review.unknown;
+  }
+
+  /** Nothing is changed until every line is known to be this batch's, and none is refused. */
+  async start(): Promise<void> {
+    await this.#load();
+    // The last call died before it took out the lines that it replaced, which must not be judged.
+    if (this.#replaced.size > 0) await this.#load();
+    this.#refuseStale();
+    const { changesFile, reopensInputs } = this.#review;
+    if (changesFile || this.#replaced.size > 0) {
+      await this.file.rewrite((line, index) => {
+        if (this.#replaced.has(index) || this.#isRetried(line)) return undefined;
+        return { ...this.#withChoice(line.batch), ...(reopensInputs && { cursor: undefined }) };
+      });
+      this.#replaced = new IndexSet();
+      await this.#load();
+    }
+    await this.file.repair();
+    const { kept } = this.#review;
+    if (kept > 0) this.#options.onWarning?.(`${this.file.name} has ${kept} stale line(s), which are kept.`);
+  }
+
+  /** Finishes a check that needed a worker or a model. It is called once a run has shown that they are there. */
+  async recheck(retry: Retry): Promise<void> {
+    if (this.unknown !== undefined) this.#recheck ??= this.#reviewAgain(retry);
+    await this.#recheck;
+  }
+
+  async append(lines: readonly Line[]): Promise<void> {
+    await this.file.append(lines);
+    for (const { replaces } of lines) if (replaces !== undefined) this.#replaced.add(replaces);
+  }
+
+  /** For files that were only copied or touched, so that the next call need not read them. */
+  updateStat(key: string, stat: string): void {
+    this.ledger.setStat(key, stat);
+    this.#hasNewStats = true;
+  }
+
+  /** Takes out the lines that were replaced. */
+  async finish(): Promise<void> {
+    if (this.#replaced.size === 0 && !this.#hasNewStats) return;
+    this.tally.resetResults();
+    await this.file.rewrite((line, index) => {
+      const { batch } = line;
+      if (this.#replaced.has(index)) return undefined;
+      if (!batch.redo) this.tally.count(line);
+      return index < this.#lineCount ? { ...batch, stat: this.ledger.lineOf(batch.item)?.stat } : batch;
+    });
+  }
+
+  async #load(): Promise<void> {
+    this.ledger = new Ledger();
+    this.tally = new Tally();
+    this.lastRuns = [];
+    this.#review = new Review();
+    this.#lineCount = 0;
+    for await (const line of this.file.lines()) {
+      const index = this.#lineCount++;
+      if (this.#replaced.has(index)) continue;
+      const { item, stat, content, made, cursor } = line.batch;
+      if (this.#isRetried(line)) this.#review.changesFile = this.#review.reopensInputs = true;
+      else await this.#check(line, this.#review);
+      const redo = line.batch.redo === true;
+      const earlier: EarlierLine = { index, stat, content, redo, anyContent: made === undefined };
+      const replaced = this.ledger.addLine(item, earlier);
+      if (replaced !== undefined) this.#replaced.add(replaced);
+      this.tally.unclaimed++;
+      if (!redo) this.tally.count(line);
+      this.cursor = cursor;
+      if (line.status === "succeeded" && this.lastRuns.push(line.runId!) > MAX_GROUP) this.lastRuns.shift();
+    }
+  }
+
+  async #reviewAgain(retry: Retry): Promise<void> {
+    this.#now = await retry(() => this.#baseline.refresh());
+    const review = new Review();
+    // A line that is being done again stays so, whatever has turned out.
+    const isOpen = ({ batch }: StoredLine, index: number): boolean => index < this.#lineCount && !batch.redo;
+    let index = 0;
+    for await (const line of this.file.lines()) {
+      if (isOpen(line, index++)) await this.#check(line, review);
+      if (index === this.#lineCount) break;
+    }
+    this.#review = review;
+    this.#refuseStale();
+    if (review.changesFile)
+      await this.file.rewrite((line, at) => (isOpen(line, at) ? this.#withChoice(line.batch) : line.batch));
+  }
+
+  async #check({ status, batch }: StoredLine, review: Review): Promise<void> {
+    const { made, task } = batch;
+    const { manifest, shared } = this.#baseline;
+    if (made === undefined ? task !== shared.task : made.pipeline !== manifest.pipeline) {
+      const what = made ? `another pipeline, "${valuesOf(made.pipeline).join()}"` : OF_ANOTHER_TASK;
+      const fix = status === "succeeded" ? "" : ", or retry its failures";
+      throw invalidConfig(`${this.file.path} holds results of ${what}. Choose another output file${fix}.`);
+    }
+    if (made === undefined) return;
+    let now = (this.#now ??= await this.#baseline.current());
+    // Which lines to redo cannot be settled later, since a source may be read only once.
+    if (this.#options.redoStale && now.whyUnknown(made) && changedParts(made, now.parts).length === 0)
+      now = this.#now = await this.#baseline.waitUntilKnown(made);
+    const { refused = [], kept, redo } = this.#judge(batch, made);
+    if (!redo) review.unknown ??= now.whyUnknown(made);
+    if (refused.length > 0) review.refused++;
+    for (const part of refused)
+      if (!review.changes.has(part)) review.changes.set(part, describeChange(part, made, now.parts));
+    if (kept !== undefined && changedParts(made, now.parts).length > 0) review.kept++;
+    review.changesFile ||= kept !== batch.kept || redo !== batch.redo;
+    review.reopensInputs ||= redo === true && !batch.redo;
+  }
+
+  #judge(batch: BatchFields, made: Provenance): Verdict {
+    const now = this.#now!;
+    return judge({ ...batch, made }, now.parts, now.whyUnknown(made) === undefined, this.#options);
+  }
+
+  #withChoice(batch: BatchFields): BatchFields {
+    if (batch.made === undefined) return batch;
+    const { kept, redo } = this.#judge(batch, batch.made);
+    return { ...batch, kept, redo };
+  }
+
+  #isRetried({ status }: StoredLine): boolean {
+    return this.#options.retryFailed === true && status !== "succeeded";
+  }
+
+  #refuseStale(): void {
+    const { refused, changes } = this.#review;
+    if (refused === 0) return;
+    throw invalidConfig(
+      `${this.file.path} has ${refused} stale line(s), made before a change to ${new Intl.ListFormat("en").format(changes.values())}. ` +
+        "Add --redo-stale to do them again, or --keep-stale to keep them (in code, redoStale or keepStale).",
+    );
+  }
+}
+
+/** One bit for each number up to the largest. */
+class IndexSet {
+  size = 0;
+  #bits = new Uint8Array(0);
+
+  has(index: number): boolean {
+    return ((this.#bits[index >>> 3] ?? 0) & (1 << (index & 7))) !== 0;
+  }
+
+  add(index: number): void {
+    if (this.has(index)) return;
+    if (index >>> 3 >= this.#bits.length) {
+      const grown = new Uint8Array((index >>> 2) + 1);
+      grown.set(this.#bits);
+      this.#bits = grown;
+    }
+    this.#bits[index >>> 3]! |= 1 << (index & 7);
+    this.size++;
+  }
+}

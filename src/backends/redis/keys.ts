@@ -46,7 +46,7 @@ export class Keys {
   }
 
   /**
-   * Sorted sets of run ids. `urgent` has unfinished live runs by when the sweeper should next look at them, and `due` the
+   * Sorted sets of run ids. `urgent` has unfinished runs that are live, or soon overdue, by when the sweeper should next look at them, and `due` the
    * other unfinished runs. `expiring` has ended runs by when their retention passes, and the others are by when a run
    * was created. `ended` is a hash instead, which counts runs by `PIPELINE STATUS`.
    */

@@ -116,7 +116,7 @@ storeValues()
 if given.build then redis.call('HSET', record, 'build', take()) end
 for _, stage in ipairs(given.doneStages) do redis.call('HSET', record, 'done:' .. stage, 1) end
 for _, task in ipairs(given.ready) do makeReady(task) end
-redis.call('ZADD', given.live and urgent or due, given.checkAt, given.id)
+redis.call('ZADD', given.urgent and urgent or due, given.checkAt, given.id)
 redis.call('ZADD', active, given.createdAt, given.id)
 if redis.call('ZADD', all, given.createdAt, given.id) == 0 then
   -- An earlier run with this idempotency key has expired, and was not yet swept.

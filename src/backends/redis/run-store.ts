@@ -30,6 +30,8 @@ import type { Script, ScriptArgument } from "./script.js";
 import type { Subscriber } from "./subscriber.js";
 
 const LOG_PAGE = 256;
+/** A batch run with no more time than this is swept with the live runs. */
+const URGENT_WITHIN = 60 * 60_000;
 
 export class RedisRunStore implements RunStore {
   readonly #link: Link;
@@ -51,7 +53,7 @@ export class RedisRunStore implements RunStore {
       id,
       createdAt,
       checkAt: nextCheckAt(spec, createdAt),
-      live: spec.priority === "live",
+      urgent: spec.priority === "live" || spec.deadline - createdAt <= URGENT_WITHIN,
       build: build === undefined ? undefined : true,
       inbox,
       doneStages,

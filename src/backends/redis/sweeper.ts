@@ -9,7 +9,7 @@ import { deleteUnusedQueue, scanQueues } from "./queue-keys.js";
 import { script } from "./script.js";
 
 const SWEEP_INTERVAL = 5000;
-/** The milliseconds that a sweep may spend on live runs, and then on batch runs. What is left stays due for the next. */
+/** The milliseconds that a sweep may spend on urgent runs, and then on the others. What is left stays due for the next. */
 const TIME_FOR = { urgent: 3000, due: 500 } as const;
 /** Few enough that the worker's own jobs get their turns between rounds. */
 const RUNS_PER_SHARD = 4;

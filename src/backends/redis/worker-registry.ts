@@ -19,6 +19,7 @@ import {
 import { hasCode } from "../../errors.js";
 import { host } from "../../host/index.js";
 import type { Manifest } from "../../plan/manifest.js";
+import { passOverNewer } from "../../util/version.js";
 import { NOW } from "./clock.js";
 import { HEARTBEAT_LIFE, keepAlive } from "./heartbeat.js";
 import type { Keys } from "./keys.js";
@@ -169,7 +170,7 @@ export class RedisWorkerRegistry implements WorkerRegistry {
     pipeline,
     fingerprint,
   }: Pick<Manifest, "pipeline" | "fingerprint">): Promise<Manifest | undefined> {
-    return this.#parts.manifests.lastServed(pipeline, fingerprint);
+    return this.#parts.manifests.lastServed(pipeline, fingerprint).catch(passOverNewer);
   }
 
   async #read(): Promise<Roster> {

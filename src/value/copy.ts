@@ -82,7 +82,7 @@ function kindOf(value: object, isConstant: boolean): Kind | undefined {
 }
 
 function isSharedMemory({ buffer }: ArrayBufferView): boolean {
-  return !(buffer instanceof ArrayBuffer);
+  return buffer[Symbol.toStringTag] === "SharedArrayBuffer";
 }
 
 function holdsOnlyData(record: object, allowFunctions: boolean): boolean {

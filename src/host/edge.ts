@@ -3,7 +3,7 @@ import type { Host } from "./port.js";
 
 export const host: Host = {
   processName: () => "edge",
-  digestModules: async () => undefined,
+  digestSources: async () => undefined,
   tritonPlatform: async () => (await import("../triton/rest/platform.js")).fetchPlatform,
   embeddedServer: () =>
     needsNode("The embedded model server", 'Give createRuntime a Triton, as in triton: "http://host:8000"'),

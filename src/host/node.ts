@@ -7,7 +7,7 @@ export const host: Host = {
   processName: () => `${hostname()}:${process.pid}`,
   idleTime: () => performance.nodeTiming.idleTime,
   scopesOf,
-  digestModules: async (modules) => (await import("./sources/digest.js")).digestModules(modules),
+  digestSources: async (...args) => (await import("./sources/digest.js")).digestSources(...args),
   tritonPlatform: async () => (await import("../triton/node-platform.js")).nodePlatform,
   embeddedServer: async (sources) => (await import("../server/embedded.js")).createEmbeddedServer(sources),
   readModelFile: async (...args) => (await import("../weights/model-files.js")).readModelFile(...args),

@@ -17,8 +17,11 @@ export interface Host {
   readonly idleTime?: () => number;
   /** The variables that a function can see, innermost scope first, where that is known. */
   readonly scopesOf?: (code: object) => readonly object[];
-  /** A digest of these modules and of what they import, where they are files. */
-  readonly digestModules: (modules: readonly string[]) => Promise<string | undefined>;
+  /** A digest of these modules, what they import, and these functions' text. Undefined where there are no files. */
+  readonly digestSources: (
+    modules: readonly string[],
+    functions: readonly string[],
+  ) => Promise<string | undefined>;
   readonly tritonPlatform: () => Promise<Platform>;
   readonly embeddedServer: (sources: ModelSources) => Promise<ModelServer>;
   readonly readModelFile: (model: Model, name: string, sources: LocateOptions) => Promise<Uint8Array>;

@@ -9,7 +9,7 @@ export interface SourceFrame {
 
 const FRAME = /^\s+at (?:(.+?) \((.+):(\d+):\d+\)|(.+):(\d+):\d+)$/;
 const OWN_FILE = /(dist\/)?src\/pipeline\/call-stack\.[jt]s$/;
-const LOADER = /^node:internal\/(modules|test_runner)|node_modules[\\/](jiti|tsx|ts-node|vite|@?vitest)[\\/]/;
+const LOADER = /^node:internal\/modules|node_modules[\\/](jiti|tsx|ts-node|vite|@?vitest)[\\/]/;
 /** This file's, `#add`, and the builder's method. */
 const OWN_FRAMES = 3;
 
@@ -28,13 +28,18 @@ export function declarationStack(): SourceFrame[] {
 
 /** The modules whose calls led to the caller, as far out as the one that is being loaded. */
 export function callingModules(): string[] {
+  const files = new Set<string>();
   // The first two are this function and its caller.
-  const files = callSites(64)
-    .slice(2)
-    .flatMap((site) => site.getFileName() ?? []);
-  const loader = files.findIndex((file) => LOADER.test(file));
-  const callers = loader === -1 ? files : files.slice(0, loader);
-  return [...new Set(callers.filter((file) => !file.startsWith("node:")))];
+  for (const site of callSites(64).slice(2)) {
+    const file = site.getFileName();
+    if (file && LOADER.test(file)) break;
+    if (!file || file.startsWith("node:")) continue;
+    files.add(file);
+    // A module's top level, or the function in which a loader wraps it.
+    const startsFile = site.getEnclosingLineNumber() === 1 && (site.getEnclosingColumnNumber() ?? 0) <= 2;
+    if (startsFile && !site.getFunctionName()) break;
+  }
+  return [...files];
 }
 
 /** The stack from the caller outwards, without source maps. Empty on an engine that lacks V8's API. */

@@ -2,6 +2,7 @@ import { TensorlaneError } from "../errors.js";
 import { host } from "../host/index.js";
 import { type Graph, graphsIn, type Node, nodesByPath } from "../pipeline/graph.js";
 import type { ResourceFactory } from "../pipeline/resource.js";
+import { sourceOf } from "../pipeline/syntax.js";
 import { sha256Hex } from "../util/hash.js";
 import { kindOf } from "../util/objects.js";
 
@@ -24,8 +25,6 @@ export async function buildOf(graph: Graph, given?: string): Promise<string> {
 
 async function digestOf(graph: Graph): Promise<string> {
   const graphs = graphsIn(graph);
-  // Without the files, the functions still tell most builds apart, and a worker must start.
-  const modules = await host.digestModules(graphs.flatMap((each) => each.definedIn)).catch(() => undefined);
   const functions = [
     ...nodesByPath(graph.body).flatMap(([, node]) => [...functionsOf(node), node.options.emit]),
     ...graphs.flatMap(({ onEnd, resources }) => [
@@ -33,8 +32,13 @@ async function digestOf(graph: Graph): Promise<string> {
       ...Object.values(resources).flatMap((resource) => factoryFunctions(resource?.defaultFactory)),
     ]),
   ];
-  const texts = functions.map((each) => (typeof each === "function" ? textOf(each) : ""));
-  return sha256Hex(JSON.stringify([modules, texts])).slice(0, 12);
+  const texts = functions.map((each) =>
+    typeof each === "function" ? sourceOf(each).replaceAll("\r\n", "\n") : "",
+  );
+  const modules = graphs.flatMap((each) => each.definedIn);
+  // Without the files, the functions still tell most builds apart, and a worker must start.
+  const digest = await host.digestSources(modules, texts).catch(() => undefined);
+  return (digest ?? sha256Hex(JSON.stringify(texts))).slice(0, 12);
 }
 
 function functionsOf(node: Node): unknown[] {
@@ -45,8 +49,4 @@ function functionsOf(node: Node): unknown[] {
 
 function factoryFunctions(factory: ResourceFactory | undefined): unknown[] {
   return typeof factory === "object" ? Object.values(factory) : [factory];
-}
-
-function textOf(code: object): string {
-  return Function.prototype.toString.call(code).replaceAll("\r\n", "\n");
 }

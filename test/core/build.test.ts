@@ -1,11 +1,14 @@
+import { execFile } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
+import { promisify } from "node:util";
+import { buildSync } from "esbuild";
 import { pipeline, resource } from "tensorlane";
 import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
 import * as z from "zod";
-import { digestModules } from "../../src/host/sources/digest.js";
-import { specifiersIn } from "../../src/host/sources/specifiers.js";
+import { digestSources } from "../../src/host/sources/digest.js";
+import { specifiersIn, tokensOf } from "../../src/host/sources/specifiers.js";
 import { graphOf } from "../../src/pipeline/handle.js";
 import { buildOf } from "../../src/runtime/build.js";
 
@@ -14,7 +17,7 @@ afterAll(() => rmSync(scratch, { recursive: true }));
 afterEach(() => vi.unstubAllEnvs());
 
 function project(files: Record<string, string>) {
-  const root = mkdtempSync(join(scratch, "project #"));
+  const root = mkdtempSync(join(scratch, "project "));
   for (const [name, text] of Object.entries(files)) {
     mkdirSync(dirname(join(root, name)), { recursive: true });
     if (text.startsWith("-> ")) symlinkSync(text.slice(3), join(root, name));
@@ -93,7 +96,7 @@ describe("the digest of modules", () => {
     "packages/linked/package.json": '{ "name": "@team/linked", "main": "src.js" }',
     "packages/linked/src.js": "1;",
   };
-  const digest = (changes = {}) => digestModules([join(project({ ...files, ...changes }), "main.ts")]);
+  const digest = (changes = {}) => digestSources([join(project({ ...files, ...changes }), "main.ts")], []);
   const edit = (name) => ({ [name]: files[name].replace("1", "2") });
 
   test.each([
@@ -123,7 +126,7 @@ describe("the digest of modules", () => {
   });
 
   test("is undefined without files", async () => {
-    expect(await digestModules([join(scratch, "gone.js"), "worker.js"])).toBeUndefined();
+    expect(await digestSources([join(scratch, "gone.js"), "worker.js"], [])).toBeUndefined();
   });
 
   test("reads imports, and not text that looks like them", () => {
@@ -135,9 +138,74 @@ describe("the digest of modules", () => {
       import g, * as h from "c"; import i = require("d"); type J = typeof import("types");
       export * as k from "e"; thing.require("method"); import("computed" + name); import(\`f\`); import {} from "g";`;
     expect(
-      specifiersIn(source, false)
+      specifiersIn(tokensOf(source))
         .map(({ name }) => name)
         .join(""),
     ).toBe("abcdefg");
+  });
+});
+
+describe("a project's build, in a process of its own", () => {
+  const root = join(import.meta.dirname, "../..");
+  const built = (path: string) => JSON.stringify(join(root, "dist/src", path));
+  const report = (load: string) => `
+    import { buildOf } from ${built("runtime/build.js")};
+    import { graphOf } from ${built("pipeline/handle.js")};
+    import { importDefault } from ${built("cli/user-module.js")};
+    console.log(await buildOf(graphOf(${load})));`;
+  const files = {
+    "node_modules/tensorlane": `-> ${root}`,
+    "node_modules/zod": `-> ${join(root, "node_modules/zod")}`,
+    "package.json": '{ "type": "module" }',
+    "money.js": "export const RATE = 100; export const round = Math.round; export default { fee: 1 };",
+    "factory.js": `
+      import { pipeline } from "tensorlane";
+      import * as z from "zod";
+      import prices, { RATE, round as toWhole } from "./money.js";
+      const input = z.object({ n: z.number() });
+      export const make = (tip) => pipeline("price", { input }, (p, input) =>
+        p.step("total", input, async (input) => {
+          // A comment.
+          const add = (a, b = undefined) => a + (b ?? 1_000);
+          function label(n) { return \`\${n} cents\` + 'é'; }
+          return { RATE, text: label(toWhole(add(input.n * RATE, prices.fee + tip))), at: import.meta.url, is: z.string() };
+        }));`,
+    "price.js": 'import { make } from "./factory.js"; export default make(5);',
+    "node.js": report('(await import("./price.js")).default'),
+    "cli.js": report('await importDefault(import.meta.dirname + "/price.js")'),
+  };
+  async function run(folder: string, file: string) {
+    const { stdout } = await promisify(execFile)(process.execPath, [join(folder, file)]);
+    expect(stdout).toMatch(/^[0-9a-f]{12}\n$/);
+    return stdout;
+  }
+  const edited = (name: string, from: string, to: string) =>
+    project({ ...files, [name]: files[name].replace(from, to) });
+
+  test("is the same in another folder and under another loader, and follows constants", async () => {
+    const build = await run(project(files), "node.js");
+    expect(await run(project(files), "cli.js")).toBe(build);
+    expect(await run(edited("money.js", "100", "1"), "node.js")).not.toBe(build);
+    expect(await run(edited("price.js", "5", "6"), "node.js")).not.toBe(build);
+  });
+
+  test("follows a bundle's constants", async () => {
+    const bundled = (folder: string) => {
+      writeFileSync(join(folder, "main.js"), files["node.js"].replace(/import . importDefault.*/, ""));
+      buildSync({
+        entryPoints: [join(folder, "main.js")],
+        outfile: join(folder, "bundle.js"),
+        banner: {
+          js: 'import { createRequire as r } from "node:module"; const require = r(import.meta.url);',
+        },
+        external: ["sharp", "onnxruntime-*", "@aws-sdk/*"],
+        bundle: true,
+        minify: true,
+        platform: "node",
+        format: "esm",
+      });
+      return run(folder, "bundle.js");
+    };
+    expect(await bundled(edited("money.js", "100", "200"))).not.toBe(await bundled(project(files)));
   });
 });

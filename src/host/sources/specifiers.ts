@@ -10,12 +10,17 @@ const STRING = /^(["'`]).*\1$/;
 /** A token of `a, { b as c, type d }` or `* as e`. */
 const IN_CLAUSE = /^[{},*"'$\p{ID_Continue}]/u;
 
-/** What a module loads when it runs. Only tokens are read, so it may be in any version of JavaScript or TypeScript. */
-export function specifiersIn(source: string, jsx: boolean): Specifier[] {
+/** Tokens are all that is read of a module, so it may be in any version of JavaScript or TypeScript. */
+export function tokensOf(source: string, jsx = false): string[] {
   const tokens: string[] = [];
   for (const { type, value } of jsx ? jsTokens(source, { jsx }) : jsTokens(source)) {
     if (!IGNORED.test(type)) tokens.push(value);
   }
+  return tokens;
+}
+
+/** What a module loads when it runs. */
+export function specifiersIn(tokens: readonly string[]): Specifier[] {
   return tokens.flatMap((token, at): Specifier[] => {
     if (token !== "import" && token !== "export" && token !== "require") return [];
     if (tokens[at - 1] === "." && tokens[at - 2] !== "module") return [];

@@ -1,6 +1,7 @@
 import { hasCode, messageOf, TensorlaneError } from "../errors.js";
 import type { EndContext, Outcome } from "../pipeline/context.js";
 import type { Graph } from "../pipeline/graph.js";
+import { clone } from "../value/copy.js";
 import { Interruption, type Lifetime } from "./lifetime.js";
 import type { Claim } from "./ports/run-store.js";
 import type { ResourcePool } from "./resources.js";
@@ -33,7 +34,7 @@ export async function runEndHook(
             return made.get(graph);
           },
         };
-        return graph.onEnd?.(outcome, context);
+        return graph.onEnd?.(clone(outcome).value as Outcome, context);
       });
       return;
     } catch (error) {

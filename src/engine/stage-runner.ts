@@ -76,7 +76,7 @@ export class StageRunner {
     logStep(placeOf(node, scope), { type: "step.started" });
     await this.#fill(scope.frame, environment, slotsOf(node.args));
     const items = asList(fillTemplate(node.args, scope.frame));
-    const summary: SpreadSummary = { width: items.length, startedAt: Date.now() };
+    const summary: SpreadSummary = { width: items.length, startedAt: scope.task.recorder.now() };
     const values = new Map([[node.path, encodeValue(summary, "A map's summary")]]);
     for (const [index, item] of items.entries()) {
       values.set(itemKey(node, index), encodeValue(item, `Item ${index} of map "${node.path}"`));
@@ -110,7 +110,7 @@ export class StageRunner {
     const [{ width, startedAt }] = (await loadValues([node.path], environment)) as [SpreadSummary];
     const keys = Array.from({ length: width }, (_, index) => itemKey(node, index));
     const results = await loadValues(keys, environment);
-    await logCompleted(node, placeOf(node, scope), results, Date.now() - startedAt);
+    await logCompleted(node, placeOf(node, scope), results, scope.task.recorder.now() - startedAt);
     scope.frame.publish(node.path, results);
     return this.#complete(scope.frame);
   }

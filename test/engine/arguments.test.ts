@@ -416,3 +416,15 @@ describeBackends("a step that only reads its arguments", (fresh) => {
     expect(made).toBe(3);
   });
 });
+
+describeBackends("onEnd", (fresh) => {
+  it("gets the output as it was made, on each try", async () => {
+    const seen = [];
+    const onEnd = ({ output }) => {
+      if (seen.push(output.pop()) === 1) throw new Error("once");
+    };
+    const listed = pipeline("listed", { input: z.null(), onEnd }, (p) => p.step("list", {}, () => [1, 2]));
+    await (await deploy(fresh(), [listed])).run(listed, null);
+    await expect.poll(() => seen, { timeout: 20_000 }).toEqual([2, 2]);
+  });
+});

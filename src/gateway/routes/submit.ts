@@ -19,6 +19,7 @@ import { runResponse } from "./reply.js";
 export async function submit(c: Context, service: Service): Promise<Response> {
   const { settings } = service;
   const query = readQuery(c, QUERIES.submit);
+  if (typeof query.deadline === "string") await settings.client.connection.clock.sync();
   const options = submitOptions(c, query, settings);
   const after = readHeader(c, "Last-Event-ID", seq) ?? 0;
   const manifest = await service.manifest(c.req.param("name") as string);

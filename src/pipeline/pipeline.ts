@@ -22,7 +22,7 @@ export interface PipelineOptions<
   readonly input: InputSchema;
   /** Checks the result, and types `onEnd`. `context.finish` needs it. Without it the type is inferred. */
   readonly output?: OutputSchema;
-  /** Change it when new code must not finish runs that old code began. */
+  /** Lets any build go on with a run. Change it whenever a stored value changes its meaning. */
   readonly version?: string | number;
   readonly resources?: Declared;
   /** Default: a day after success, a week after failure. */

@@ -42,6 +42,8 @@ it.each([
   ['{"source":"n0","runId":"x","status":"succeeded","output":1}', /not a batch's result/],
   [readFileSync(fixture, "utf8").replaceAll('"version":1', '"version":3'), /format version 3/],
   [readFileSync(fixture, "utf8").replaceAll('"task":"', '"task":"x'), /another pipeline/],
+  [readFileSync(fixture, "utf8").replaceAll("\n", "\r"), /not a batch's result/],
+  [readFileSync(fixture, "utf8").replaceAll('"version":1', '"version":"1"'), /not a batch's result/],
 ])("leaves a foreign file as it is: %#", async (text, message) => {
   const out = outFile();
   writeFileSync(out, text);

@@ -38,7 +38,8 @@ export function formatLine({ key, result, cursor, stat, content, made }: Line): 
 export function parseLine(json: unknown): StoredLine | undefined {
   if (!isPlainObject(json)) return undefined;
   const { batch, source, status, runId, error } = json;
-  if (!isPlainObject(batch) || batch.version === undefined || typeof source !== "string") return undefined;
+  if (!isPlainObject(batch) || typeof batch.version !== "number" || typeof source !== "string")
+    return undefined;
   const { version, item, stat, content, made, kept = {} } = batch;
   if (version !== 1 && version !== VERSION) throw unsupportedVersion("result file", version, VERSION);
   const isWhole =
@@ -49,8 +50,9 @@ export function parseLine(json: unknown): StoredLine | undefined {
   return isWhole ? (json as unknown as StoredLine) : undefined;
 }
 
+/** Whole lines that an editor joined with carriage returns are no torn line, and must not be cut off. */
 export function couldBeginLine(text: string): boolean {
-  return text.startsWith(OPENING) || OPENING.startsWith(text);
+  return (text.startsWith(OPENING) && !text.includes("\r")) || OPENING.startsWith(text);
 }
 
 function matches(value: unknown, pattern: RegExp): boolean {

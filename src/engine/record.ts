@@ -67,6 +67,7 @@ export interface RunRecord {
   readonly error?: ErrorInfo;
   /** The outage that has parked it. */
   readonly waitingFor?: string;
+  /** For a batch run, also the resources that it read, under `RESOURCE_PREFIX`. */
   readonly models: readonly ModelVersion[];
   /** The build that recorded its first task or, with none, ended it. */
   readonly build?: string;

@@ -40,6 +40,15 @@ describeBackends("runs and workers", (fresh) => {
     });
   });
 
+  it("lists no resource among a run's models", async () => {
+    const table = resource({ create: () => 1, version: () => "monday" });
+    const reads = pipeline("reads", { ...none, resources: { table } }, (p) =>
+      p.step("read", {}, (_, { resources }) => resources.table),
+    );
+    const run = await (await deploy(fresh(), [reads])).submit(reads, {}, { priority: "batch" });
+    expect([await run.result(), (await run.info()).models]).toEqual([1, []]);
+  });
+
   it("says when there is no such run or pipeline", async () => {
     const runtime = runtimeOn(fresh());
     await expect(runtime.get(crypto.randomUUID())).rejects.toMatchObject({ code: "not_found" });

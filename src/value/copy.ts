@@ -5,6 +5,7 @@
 import { bytesOf } from "../tensor/bytes.js";
 import { copyDeferred, writerOf } from "../tensor/deferred.js";
 import { Tensor } from "../tensor/tensor.js";
+import { getOrMake } from "../util/objects.js";
 import { BlobValue } from "./blob.js";
 
 /** A small value is copied in about the time that a few steps take. */
@@ -12,6 +13,9 @@ const SMALL_BYTES = 64 * 1024;
 /** What an object's field and an array's element count as, by the time that copying them takes. */
 const FIELD_BYTES = 64;
 const ELEMENT_BYTES = 16;
+const READS_THIS = /\bthis(\.[\w$]|\[)/;
+/** Their `this` is not the object that holds them. */
+const ARROW_OR_CLASS = /^(class\b|(async\s*)?(\(|[\w$]+\s*=>))/;
 
 type Kind = "record" | "list" | "binary" | "tensor" | "deferred" | "blob" | "date" | "collection" | "buffer";
 type Fields = Record<string, unknown>;
@@ -40,6 +44,7 @@ export type LargePartHandler = <T>(part: LargePart<T>) => T;
 const references = new WeakSet<object>();
 /** Listing a large object's keys takes as long as copying it. */
 const wideRecords = new WeakSet<object>();
+const usesThis = new WeakMap<object, boolean>();
 
 /** Exempts an object from copying: a resource, or data that only this library reads. */
 export function passByReference<T extends object>(value: T): T {
@@ -55,7 +60,7 @@ export function isObject(value: unknown): value is object {
   return typeof value === "object" && value !== null;
 }
 
-/** Undefined for what is passed by reference. In a constant, a function does not make its object a service. */
+/** Undefined for what is passed by reference. */
 function kindOf(value: object, isConstant: boolean): Kind | undefined {
   if (references.has(value)) return undefined;
   switch (Object.getPrototypeOf(value)) {
@@ -85,11 +90,21 @@ function isSharedMemory({ buffer }: ArrayBufferView): boolean {
   return buffer[Symbol.toStringTag] === "SharedArrayBuffer";
 }
 
-function holdsOnlyData(record: object, allowFunctions: boolean): boolean {
+/** In a constant, a function is a setting such as a comparator, unless it is a method that keeps its state in `this`. */
+function isMethod(code: object, isConstant: boolean): boolean {
+  if (!isConstant) return true;
+  return getOrMake(usesThis, code, () => {
+    const text = Function.prototype.toString.call(code);
+    return READS_THIS.test(text) && !ARROW_OR_CLASS.test(text);
+  });
+}
+
+function holdsOnlyData(record: object, isConstant: boolean): boolean {
   const keys = Object.keys(record);
   for (const key of keys) {
     const field = Object.getOwnPropertyDescriptor(record, key) as PropertyDescriptor;
-    if (!("value" in field) || (!allowFunctions && typeof field.value === "function")) return false;
+    if (!("value" in field)) return false;
+    if (typeof field.value === "function" && isMethod(field.value, isConstant)) return false;
   }
   if (keys.length * FIELD_BYTES > SMALL_BYTES) wideRecords.add(record);
   return true;
@@ -100,6 +115,8 @@ class Survey {
   readonly views: ArrayBufferView[] = [];
   /** What it holds that is passed by reference. */
   references: Set<object> | undefined;
+  /** False if it holds keys or buffers, which depend on the identity of objects. Only a whole clone keeps that. */
+  isTree = true;
   #budget = SMALL_BYTES;
   readonly #isConstant: boolean;
 
@@ -107,7 +124,7 @@ class Survey {
     this.#isConstant = isConstant;
   }
 
-  /** Whether it is a small tree, not counting its binary data. A cycle uses up the budget. */
+  /** Whether it is small, not counting its binary data. A cycle uses up the budget. */
   fits(value: unknown): boolean {
     if (!isObject(value)) return true;
     switch (kindOf(value, this.#isConstant)) {
@@ -127,10 +144,16 @@ class Survey {
       case "date":
       case "deferred":
         return true;
-      // Keys and views depend on the identity of objects, which only a whole clone keeps.
-      case "collection":
+      case "collection": {
+        const collection = value as Map<unknown, unknown> | Set<unknown>;
+        this.isTree = false;
+        if (collection.size * FIELD_BYTES > this.#budget) return false;
+        const keys = collection instanceof Map ? [...collection.keys()] : [];
+        return this.#allFit([...collection.values()], FIELD_BYTES) && this.#allFit(keys, 0);
+      }
       case "buffer":
-        return false;
+        this.isTree = false;
+        return (this.#budget -= (value as ArrayBuffer | DataView).byteLength) >= 0;
       case undefined:
         (this.references ??= new Set()).add(value);
         return true;
@@ -148,17 +171,21 @@ class Survey {
 /** The binary data in a value, or undefined if the value is too large to search. */
 export function viewsIn(value: unknown): readonly ArrayBufferView[] | undefined {
   const survey = new Survey(true);
-  return survey.fits(value) ? survey.views : undefined;
+  return survey.fits(value) && survey.isTree ? survey.views : undefined;
 }
 
 /**
  * Copies a small value as storing it would: what it holds twice becomes two. Large binary data goes to `onLarge`,
- * as does the whole of a value that is no small tree.
+ * as does the whole of a large value.
  */
 export function copyValue(value: unknown, onLarge: LargePartHandler, isConstant = false): unknown {
   if (!isObject(value)) return value;
   const survey = new Survey(isConstant);
-  if (survey.fits(value)) return new TreeCopy(survey, onLarge).copy(value);
+  if (survey.fits(value)) {
+    if (survey.isTree) return new TreeCopy(survey, onLarge).copy(value);
+    const bytes = survey.views.reduce((sum, view) => sum + view.byteLength, 0);
+    if (bytes <= SMALL_BYTES) return clone(value, isConstant).value;
+  }
   return onLarge({ key: value, original: () => value, copy: () => clone(value, isConstant) });
 }
 

@@ -190,6 +190,48 @@ describeBackends("a step that changes its arguments", (fresh) => {
     for (let run = 0; run < 2; run++) expect(new Set(await runtime.run(constants, {}))).toEqual(new Set([8]));
   });
 
+  it("leaves a small table that a step keeps as it was", async () => {
+    const kinds = Object.values(UNSTORABLE);
+    const lookup = pipeline("lookup", none, (p) =>
+      kinds.map(([create, change], at) => {
+        const table = create();
+        return p.step(
+          `read${at}`,
+          p.step(`load${at}`, {}, () => ({ table })),
+          ({ table }) => change(table),
+        );
+      }),
+    );
+    const runtime = await deploy(fresh(), [lookup]);
+    for (let run = 0; run < 2; run++) expect(await runtime.run(lookup, {})).toEqual([8, 8, 8]);
+  });
+
+  it("writes to a constant whose methods keep their state in it", async () => {
+    const store = {
+      rows: [] as string[],
+      add(row: string) {
+        return this.rows.push(row);
+      },
+    };
+    class Label {
+      text;
+      constructor(text) {
+        this.text = text;
+      }
+    }
+    const saving = pipeline("saving", { input: z.string() }, (p, row) =>
+      p.step(
+        "save",
+        { row, with: { store, Label, seen: [] as string[] } },
+        ({ row, with: { store, seen } }) => [store.add(row), seen.push(row)],
+      ),
+    );
+    const runtime = await deploy(fresh(), [saving]);
+    await runtime.run(saving, "ann");
+    expect(await runtime.run(saving, "bob")).toEqual([2, 1]);
+    expect(store.rows).toEqual(["ann", "bob"]);
+  });
+
   it("keeps one caller's data from the next", async () => {
     const kept = { seen: [] };
     const add = ({ name, seen }) => seen.push(name) && seen;

@@ -14,6 +14,9 @@ const moduleOf = (bodies: string[]) => `
   function maybeCheck(p, input) { if (off) return check(p, input); }
   function pay(p, passed, amount) { return passed ? p.step("pay", amount, one) : "DECLINED"; }
   function payOrder(p, order) { return order.ok ? p.step("pay", order.n, one) : "DECLINED"; }
+  function payWhole(p, order) { return order.ok ? p.step("pay", order, one) : "DECLINED"; }
+  function top(p, { list, size = 3 }) { return p.step("top", [list, size], one); }
+  function orField(p, order) { return orStep(p, order.n); }
   function decide(p, input) { const passed = check(p, input); return passed ? "PAID" : "DECLINED"; }
   function isGold(tier) { return tier === GOLD; }
   function orStep(p, given) { return given ?? p.step("made", {}, one); }
@@ -86,6 +89,8 @@ const REFUSED = [
   "const { passed } = checks(p, input); return passed ? 1 : 2;",
   "return pay(p, ok, input.n);",
   "return payOrder(p, input);",
+  "return payWhole(p, input);",
+  "return top(p, input);",
   "return decide(p, input);",
   "return fragments.decide(p, input);",
   "return isGold(input.tier);",
@@ -93,7 +98,11 @@ const REFUSED = [
 ];
 
 /** A minifier makes the same of valid code. */
-const REFUSED_UNLESS_MINIFIED = ["return keep.override || input.n || 5;", "if (flag && ok) return 1;"];
+const REFUSED_UNLESS_MINIFIED = [
+  "return keep.override || input.n || 5;",
+  "if (flag && ok) return 1;",
+  "if (flag && check(p, input)) return 1;",
+];
 
 const VALID = [
   "if (flag) return ok; return off ? input : input.n;",
@@ -150,6 +159,9 @@ const VALID = [
   "return maybeCheck(p, input) ?? ok;",
   "return checks(p, input).count ? 1 : 2;",
   "return orStep(p, ok);",
+  "return orStep(p, input.n);",
+  "return orField(p, input);",
+  "return top(p, { list: input.list, size: input.n });",
   "return withOptions(p, { prior: ok, size: input.n });",
   "return viaPresence(p, { prior: ok });",
   "return asList(ok);",

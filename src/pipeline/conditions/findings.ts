@@ -17,7 +17,7 @@ export class Findings {
     const quote = ({ start, end }: AnyNode): string => source.text.slice(start, end);
     const finding = { reference: quote(operand), test: quote(test) };
     record(this.#byOperand, operand, value.passedTo ? undefined : finding);
-    if (value.path) value.passedTo?.tested.push({ path: value.path, finding });
+    if (value.path) value.passedTo?.tested.push({ path: value.path, isField: value.isField, finding });
   }
 
   used({ passedTo, path }: Reference): void {
@@ -26,7 +26,7 @@ export class Findings {
 
   /**
    * A function may test a parameter to see whether it was given, and then use it. But one that only tests a
-   * reference has mistaken it for its value.
+   * reference, or tests a field of one, has mistaken it for its value.
    */
   duringCall<T>(node: AnyNode, run: (usage: Usage) => T): T {
     const usage: Usage = { tested: [], used: new Set() };
@@ -34,7 +34,7 @@ export class Findings {
     const used = [...usage.used];
     const isUsed = (path: string): boolean =>
       used.some((other) => other.startsWith(path) || path.startsWith(other));
-    record(this.#byCall, node, usage.tested.find(({ path }) => !isUsed(path))?.finding);
+    record(this.#byCall, node, usage.tested.find(({ path, isField }) => isField || !isUsed(path))?.finding);
     return result;
   }
 }

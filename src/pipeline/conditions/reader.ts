@@ -320,7 +320,7 @@ class Reader {
     if (owner.kind === "builder" && this.#surroundings.methods.includes(key ?? "")) return { kind: "method" };
     if (owner.kind === "plain") return key === undefined ? PLAIN : fieldOfPlain(owner, key);
     if (owner.kind === "reference" && key !== "then") {
-      if (key !== undefined) return { ...owner, path: owner.path && `${owner.path}${key}.` };
+      if (key !== undefined) return { ...owner, path: owner.path && `${owner.path}${key}.`, isField: true };
       this.#escape(owner);
       // A reference has no symbols as fields.
       return index.kind === "plain" && index.name?.startsWith("Symbol.")
@@ -371,8 +371,7 @@ class Reader {
 
   #lastOperand(node: AnyNode, test: AnyNode, scope: Scope): Value {
     // A minifier turns `const x = flag && p.step(); if (x)`, which is valid, into `if (flag && p.step())`.
-    const mayBeInlined = node.type === "CallExpression" || scope.source.minified;
-    return mayBeInlined ? this.#value(node, scope) : this.#test(node, test, scope);
+    return scope.source.minified ? this.#value(node, scope) : this.#test(node, test, scope);
   }
 
   #logical(node: LogicalExpression, scope: Scope, outer?: AnyNode): Value {
@@ -530,7 +529,8 @@ class Reader {
 
   /** A value as it is seen on the other side of a call. */
   #passed(value: Value, from: Usage | undefined, to: Usage | undefined): Value {
-    if (value.kind === "reference") return value.passedTo === from ? { ...value, passedTo: to } : value;
+    if (value.kind === "reference")
+      return { ...value, passedTo: value.passedTo === from ? to : value.passedTo, isField: false };
     if (!isContainer(value)) return value;
     const fields = [...value.fields].map(
       ([key, field]) =>

@@ -19,6 +19,8 @@ export interface Reference {
   readonly path: string | undefined;
   /** The call that received it. There it may be a parameter that other callers leave out, so a test is valid. */
   readonly passedTo?: Usage;
+  /** That call read it from a reference, so no caller left it out. */
+  readonly isField?: boolean;
 }
 
 /** An object or array literal. */
@@ -50,7 +52,7 @@ export interface Finding {
 
 /** What a called function does with the references that it is passed. */
 export interface Usage {
-  readonly tested: { readonly path: string; readonly finding: Finding }[];
+  readonly tested: { readonly path: string; readonly isField?: boolean; readonly finding: Finding }[];
   readonly used: Set<string>;
 }
 
@@ -63,7 +65,8 @@ export function either(a: Value, b: Value): Value {
   if (a.kind === "plain" && b.kind === "plain") return a.read ? PLAIN : a;
   if (a.kind !== "reference" || b.kind !== "reference") return UNKNOWN;
   const passedTo = a.passedTo ?? b.passedTo;
-  if (passedTo === a.passedTo && (a.path === undefined || a.path === b.path)) return a;
+  const isSame = a.path === b.path && (!a.isField || b.isField);
+  if (passedTo === a.passedTo && (a.path === undefined || isSame)) return a;
   return { kind: "reference", path: undefined, passedTo };
 }
 

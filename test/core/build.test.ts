@@ -77,7 +77,10 @@ describe("the digest of modules", () => {
     "tsconfig.json": '{ /* aliases */ "compilerOptions": { "paths": { "@/*": ["./lib/*"] } } }',
     "main.ts": `import { a } from "./a.js";\nimport b from "./b";\nimport "./folder";\nimport "#tax";\nimport "@/aliased";
       import rates from "./rates.json" with { type: "json" };\nimport type { T } from "./types.js";
-      import "installed";\nimport "@team/linked";\nimport "missing";\nimport "node:fs";\nawait import("./lazy.mjs");`,
+      import "installed";\nimport "@team/linked";\nimport "missing";\nimport "node:fs";\nawait import("./lazy.mjs");
+      const load = createRequire(import.meta.url); load("./loaded.cjs"); createRequire(import.meta.url)("./fees.json");`,
+    "loaded.cjs": "1;",
+    "fees.json": "1",
     "a.ts": 'export * from "./main.js";\nexport { deep } from "./deep.cjs";',
     "b.ts": "export default 1;",
     "deep.cjs": 'exports.deep = require("./required");',
@@ -107,6 +110,8 @@ describe("the digest of modules", () => {
     "lib/aliased.ts",
     "rates.json",
     "lazy.mts",
+    "loaded.cjs",
+    "fees.json",
     "node_modules/installed/package.json",
     "packages/linked/src.js",
   ])("changes with %s", async (name) => {

@@ -21,12 +21,19 @@ export function tokensOf(source: string, jsx = false): string[] {
 
 /** What a module loads when it runs. */
 export function specifiersIn(tokens: readonly string[]): Specifier[] {
+  const requires = new Set(
+    tokens.filter((_, at) => tokens[at + 1] === "=" && tokens[at + 2] === "createRequire"),
+  );
   return tokens.flatMap((token, at): Specifier[] => {
-    if (token !== "import" && token !== "export" && token !== "require") return [];
+    // The end of `createRequire(import.meta.url)`, which may be called at once.
+    const isMadeHere = token === ")" && tokens[at - 7] === "createRequire";
+    const isRequire = token === "require" || requires.has(token) || isMadeHere;
+    if (token !== "import" && token !== "export" && !isRequire) return [];
     if (tokens[at - 1] === "." && tokens[at - 2] !== "module") return [];
-    const literal = tokens[at + 1] === "(" ? calledWith(tokens, at) : declaredFrom(tokens, at);
+    const literal =
+      tokens[at + 1] === "(" ? calledWith(tokens, at) : isRequire ? undefined : declaredFrom(tokens, at);
     if (literal === undefined || !STRING.test(literal)) return [];
-    return [{ name: literal.slice(1, -1), by: token === "require" ? "require" : "import" }];
+    return [{ name: literal.slice(1, -1), by: isRequire ? "require" : "import" }];
   });
 }
 
@@ -37,7 +44,7 @@ function calledWith(tokens: readonly string[], at: number): string | undefined {
 
 function declaredFrom(tokens: readonly string[], at: number): string | undefined {
   const [keyword, first = "", second] = tokens.slice(at, at + 3);
-  if (keyword === "require" || (keyword === "export" && first !== "{" && first !== "*")) return undefined;
+  if (keyword === "export" && first !== "{" && first !== "*") return undefined;
   if (STRING.test(first)) return first;
   if (first === "type" && second !== "from" && second !== ",") return undefined;
   for (let end = at + 1; IN_CLAUSE.test(tokens[end] ?? ""); end++) {

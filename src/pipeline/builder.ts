@@ -1,5 +1,6 @@
+import { isPlainObject } from "../util/objects.js";
 import { declarationStack } from "./call-stack.js";
-import { checkNodeOptions, checkStepName, definitionError } from "./checks.js";
+import { checkDeclaredNames, checkNodeOptions, checkStepName, definitionError } from "./checks.js";
 import { conditionChecker } from "./conditions/check.js";
 import {
   type Block,
@@ -15,7 +16,7 @@ import {
 import { graphOf } from "./handle.js";
 import type { Model } from "./model.js";
 import type { MapOptions, NodeOptions } from "./options.js";
-import { createRef } from "./ref.js";
+import { createRef, targetOf } from "./ref.js";
 import { weightedChoice } from "./split.js";
 import { slotsOf, toTemplate, uniqueSlots } from "./template.js";
 
@@ -81,7 +82,7 @@ class BlockBuilder {
   }
 
   infer(name: string, model: Model, inputs: unknown, options: CallOptions = {}): unknown {
-    return this.#add(name, callArgs(inputs, options), options, (path) => ({
+    return this.#add(name, callArgs(name, inputs, options), options, (path) => ({
       kind: "infer",
       model: declared(path, model),
     }));
@@ -93,7 +94,7 @@ class BlockBuilder {
     inputs: unknown,
     options: CallOptions & Partial<StreamDetail> = {},
   ): unknown {
-    return this.#add(name, callArgs(inputs, options), options, (path) => ({
+    return this.#add(name, callArgs(name, inputs, options), options, (path) => ({
       kind: "stream",
       model: declared(path, model),
       map: options.map,
@@ -146,9 +147,10 @@ class BlockBuilder {
       const indexOf = weightedChoice(path, weights);
       return {
         kind: "split",
-        branches: Object.entries(branches).map(([branch, { run }]) => {
+        branches: Object.entries(branches).map(([branch, given]) => {
           checkStepName(branch);
-          return this.#block(`${path}/${branch}`, run);
+          checkDeclaredNames(`Branch "${path}/${branch}"`, given, ["weight", "run"]);
+          return this.#block(`${path}/${branch}`, given.run);
         }),
         choose: async (value) => ({ index: indexOf(value), value }),
       };
@@ -215,7 +217,9 @@ class BlockBuilder {
   }
 }
 
-function callArgs(inputs: unknown, { parameters, sequence }: CallOptions): unknown {
+function callArgs(name: string, inputs: unknown, { parameters, sequence }: CallOptions): unknown {
+  if (targetOf(sequence) === undefined && isPlainObject(sequence))
+    checkDeclaredNames(`The sequence of step "${name}"`, sequence, ["id", "start", "end"]);
   return { inputs, parameters, sequence };
 }
 

@@ -48,7 +48,7 @@ export function checkNodeOptions(
   };
   checkDeclaredNames(`Step "${path}"`, options, OPTIONS_BY_KIND[kind] ?? NODE_OPTIONS);
 
-  const { lane, retry, timeout, concurrency, onError } = options;
+  const { lane, emit, retry, timeout, concurrency, onError } = options;
   const cut = (["lane", "checkpoint", "spread"] as const).find((name) => options[name]);
   if (cut !== undefined && !topLevel) {
     const outer = path.split("/")[0];
@@ -58,6 +58,9 @@ export function checkNodeOptions(
   if (retry !== undefined && !(isCount(retry.attempts) && (retry.backoff ?? 0) >= 0)) {
     refuse("needs retry to be { attempts, backoff }: 1 or more tries, and 0 or more milliseconds");
   }
+  if (retry !== undefined) checkDeclaredNames(`The retry of step "${path}"`, retry, ["attempts", "backoff"]);
+  if (emit !== undefined && typeof emit !== "function")
+    refuse("needs emit to be a function, such as (value) => value");
   if (timeout !== undefined && !(timeout > 0)) refuse("needs timeout to be a number of milliseconds above 0");
   if (concurrency !== undefined && !isCount(concurrency) && concurrency !== Number.POSITIVE_INFINITY) {
     refuse("needs concurrency to be a whole number above 0");

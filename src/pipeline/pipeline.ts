@@ -90,6 +90,8 @@ export function pipeline<
 function retentionOf(name: string, given: number | Partial<Retention>): Retention {
   const { succeeded = DEFAULT_RETENTION.succeeded, failed = DEFAULT_RETENTION.failed } =
     typeof given === "number" ? { succeeded: given, failed: given } : given;
+  if (typeof given !== "number")
+    checkDeclaredNames(`The retention of pipeline "${name}"`, given, ["succeeded", "failed"]);
   // Any shorter, and a run could be gone before its caller has read the result.
   if (![succeeded, failed].every((time) => Number.isSafeInteger(time) && time >= 1000)) {
     throw definitionError(`Pipeline "${name}" needs retention in whole milliseconds, at least 1000.`);
@@ -107,6 +109,7 @@ function checkLimits({ name, body, limits }: Graph): void {
   for (const [lane, given] of Object.entries(limits)) {
     checkDeclaredNames(`The limit of lane "${lane}"`, given, ["concurrency", "rate"]);
     const { concurrency = 1, rate = { max: 1, per: 1 } } = given;
+    checkDeclaredNames(`The rate of lane "${lane}"`, rate, ["max", "per"]);
     if (![concurrency, rate.max, rate.per].every(isCount)) {
       throw definitionError(
         `The limits of lane "${lane}" must be whole numbers above 0: { concurrency, rate: { max, per } }.`,

@@ -22,6 +22,22 @@ it.each([
   ["a missing function", (p) => p.step("a", one), "lacks a function"],
   ["a misspelt option", (p) => p.step("a", {}, one, { checkPoint: true }), 'has no option "checkPoint"'],
   ["zero attempts", (p) => p.step("a", {}, one, { retry: { attempts: 0 } }), "needs retry to be"],
+  [
+    "a misspelt backoff",
+    (p) => p.step("a", {}, one, { retry: { attempts: 2, delay: 5 } }),
+    'has no option "delay"',
+  ],
+  ["an emit that is no function", (p) => p.step("a", {}, one, { emit: true }), "needs emit to be a function"],
+  [
+    "a lane on a branch",
+    (p, { n }) => p.split("s", n, { a: { weight: 1, run: one, lane: "gpu" } }),
+    'has no option "lane"',
+  ],
+  [
+    "a misspelt sequence",
+    (p, { n }) => p.infer("i", undefined, {}, { sequence: { id: n, first: true } }),
+    'has no option "first"',
+  ],
   ["a lane with a space", (p) => p.step("a", {}, one, { lane: "big gpu" }), "cannot name a lane"],
   ["weights of zero", (p, { n }) => p.split("s", n, { a: { weight: 0, run: one } }), "at least one above 0"],
   ["a call of something else", (p) => p.call("c", one, {}), "Expected a pipeline, but got a function"],
@@ -93,6 +109,11 @@ it("hands out references that are neither callable nor thenable", () => {
 it.each([
   [() => pipeline("a:b", { input }, one), "cannot name a pipeline"],
   [() => pipeline("a", {}, one), "needs a zod schema"],
+  [() => pipeline("a", { input, retention: { success: 5000 } as never }, one), 'has no option "success"'],
+  [
+    () => pipeline("a", { input, limits: { default: { rate: { max: 1, per: 1, burst: 5 } as never } } }, one),
+    'has no option "burst"',
+  ],
   [() => pipeline("a", { input, retention: 60 }, one), "at least 1000"],
   [() => pipeline("a", { input, onend: one }, one), 'has no option "onend"'],
   [() => pipeline("a", { input, limits: { concurrency: 2 } }, one), "takes limits by lane"],

@@ -86,7 +86,6 @@ export class Baseline {
   /** Ends early if the batch is interrupted. */
   async waitUntilKnown(made: Provenance): Promise<Current> {
     let now = await this.current();
-    if (this.#call.client.local) return now;
     for (let told: string | undefined; ; ) {
       const reason = now.whyUnknown(made);
       if (reason === undefined) return now;

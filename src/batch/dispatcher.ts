@@ -85,7 +85,8 @@ export class Dispatcher {
         const result = await this.#land(flight);
         if (result.status === "cancelled" && result.error.message === MOVED) continue;
         const made = hasFile || wasFound ? await holdups.outlast(() => baseline.madeBy(spec)) : undefined;
-        if (!wasFound || (await this.#isCurrent(item, spec, made!))) return { result, made, wasFound };
+        if (!wasFound || (await this.#isCurrent(item, spec, result, made!)))
+          return { result, made, wasFound };
         stale.push(spec);
       } catch (error) {
         if (!lifetime.active) throw error;
@@ -119,8 +120,15 @@ export class Dispatcher {
   }
 
   /** Whether a run that was found has the answer that a new one would. */
-  async #isCurrent(item: Item, { labels }: RunSpec, made: Provenance): Promise<boolean> {
+  async #isCurrent(
+    item: Item,
+    { labels }: RunSpec,
+    { status }: RunResult,
+    made: Provenance,
+  ): Promise<boolean> {
     const { baseline, holdups } = this.#parts;
+    // Workers of 0.1.0 recorded no build, so such a line could never be told to be stale.
+    if (status === "succeeded" && made.code === undefined && !made.version) return false;
     if (labels[ETAG_LABEL] !== this.#labelsOf(item)?.[ETAG_LABEL]) return false;
     return holdups.outlast(() => baseline.isCurrent(made));
   }

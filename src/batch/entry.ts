@@ -2,6 +2,7 @@ import type { Retry } from "../backends/s3/bucket.js";
 import { invalidConfig, invalidInput } from "../errors.js";
 import { isPlainObject, kindOf } from "../util/objects.js";
 import { BlobValue } from "../value/blob.js";
+import { clone } from "../value/copy.js";
 import type { BatchItem } from "./types.js";
 
 /** What can be told of an item's files without reading them. */
@@ -63,12 +64,17 @@ export async function* entriesOf(
         "Each item of a batch must be { source, input, cursor? }, where source and cursor are strings.",
       );
     }
-    const { source, input, cursor } = item;
+    const { source, cursor } = item;
+    let { input } = item;
     yield {
       source,
       cursor,
       identity: JSON.stringify([source, cursor]),
-      load: () => (given && isPlainObject(input) ? { ...given, ...input } : input),
+      load() {
+        // The source may fill the same object or buffer again before this item is submitted.
+        input = clone(input).value;
+        return given && isPlainObject(input) ? { ...given, ...input } : input;
+      },
       // An input that has no digest cannot be stored either, and fails when it is submitted.
       contentOf: () =>
         digest(input).then(

@@ -21,6 +21,8 @@ class Review {
   reopensInputs = false;
   refused = 0;
   kept = 0;
+  /** Lines of version 1. */
+  unlabelled = 0;
   /** A description for each part that was refused. */
   readonly changes = new Map<string, string>();
   /** Why some line could not be checked in full. */
@@ -75,8 +77,12 @@ export class Resume {
       await this.#load();
     }
     await this.file.repair();
-    const { kept } = this.#review;
+    const { kept, unlabelled } = this.#review;
     if (kept > 0) this.#options.onWarning?.(`${this.file.name} has ${kept} stale line(s), which are kept.`);
+    if (unlabelled > 0 && this.#options.redoStale)
+      this.#options.onWarning?.(
+        `${this.file.name} has ${unlabelled} line(s) that do not record what made them, and count as done. Delete them to have them done again.`,
+      );
   }
 
   /** Finishes a check that needed a worker or a model. It is called once a run has shown that they are there. */
@@ -155,7 +161,10 @@ export class Resume {
       const fix = status === "succeeded" ? "" : ", or retry its failures";
       throw invalidConfig(`${this.file.path} holds results of ${what}. Choose another output file${fix}.`);
     }
-    if (made === undefined) return;
+    if (made === undefined) {
+      review.unlabelled++;
+      return;
+    }
     let now = (this.#now ??= await this.#baseline.current());
     // Which lines to redo cannot be settled later, since a source may be read only once.
     if (this.#options.redoStale && now.whyUnknown(made) && changedParts(made, now.parts).length === 0)

@@ -6,7 +6,7 @@ import { onAbort } from "../util/abort.js";
 import type { Baseline } from "./baseline.js";
 import type { BatchCall } from "./batch.js";
 import { Dispatcher, type Outcome } from "./dispatcher.js";
-import type { Entry, Source } from "./entry.js";
+import { type Entry, type Source, s3UrlIn } from "./entry.js";
 import { Holdups } from "./holdups.js";
 import type { EarlierLine, Ledger } from "./ledger.js";
 import { keepLookout } from "./lookout.js";
@@ -188,7 +188,7 @@ export class Session {
       const { key, line } = ledger.meet(entry.identity);
       this.#watermark.open(key, entry.cursor);
       if (line) tally.unclaimed--;
-      const check = line && !line.redo ? await this.#check(key, entry, line) : undefined;
+      const check = line ? await this.#check(key, entry, line) : undefined;
       if (check === "unchanged") {
         this.#watermark.close(key);
         tally.skipped++;
@@ -204,10 +204,17 @@ export class Session {
     return count;
   }
 
-  /** Reads an input that has a line only if its files' sizes and times cannot tell. Returns it if it has changed. */
-  async #check(key: string, entry: Entry, line: EarlierLine): Promise<Loaded | "unchanged"> {
-    const { stat } = entry;
-    if (line.anyContent || !entry.contentOf || (stat && stat.digest === line.stat)) return "unchanged";
+  /**
+   * Reads an input that has a line only if its files' sizes and times cannot tell. Returns it if it has changed,
+   * and nothing if the line is to be redone anyway.
+   */
+  async #check(key: string, entry: Entry, line: EarlierLine): Promise<Loaded | "unchanged" | undefined> {
+    const { stat, files = [] } = entry;
+    if (line.redo) {
+      // Workers may be able to read an object that the batch cannot see.
+      const isLost = stat?.isGone && line.content !== undefined && !files.some((url) => s3UrlIn({ url }));
+      if (!isLost) return undefined;
+    } else if (line.anyContent || !entry.contentOf || (stat && stat.digest === line.stat)) return "unchanged";
     // Its result could never be made again, and its disk may only be away for now.
     if (stat?.isGone) {
       this.#seen.gone++;

@@ -72,6 +72,17 @@ describe.each(["in", "in/*.jpg", "rows.csv"])("a batch over %s", (source) => {
     expect(await again()).toMatchObject({ succeeded: 2, skipped: 2, read: [], done: [] });
   });
 
+  it("does a file again that was overwritten with its size and time kept", async () => {
+    enter(FILES);
+    const [{ work }, runtime] = [reader(), open()];
+    for (const text of ["A", "Z"]) {
+      fs.writeFileSync("in/a.jpg", text);
+      fs.utimesSync("in/a.jpg", 1, 1);
+      await runtime.batch(work, source, { out });
+    }
+    expect(outputsIn(out)).toEqual(["B", "Z"]);
+  });
+
   it("is not taken in by another folder with the same names, sizes and times", async () => {
     const elsewhere = join(scratchDir(), out);
     const [{ work }, runtime] = [reader(), open()];
@@ -94,6 +105,35 @@ it("does a file that has turned up, and keeps the line of one that has gone", as
     causes: [],
   });
   expect(onWarning).toHaveBeenCalledWith(expect.stringMatching(/1 line\(s\) for files that cannot be found/));
+});
+
+it("keeps a stale line whose file has gone, and redoes it when the file is back", async () => {
+  enter(FILES);
+  const [{ work, done }, onWarning] = [reader(), vi.fn()];
+  await open().batch(work, "rows.csv", { out });
+  fs.renameSync("in/a.jpg", "away.jpg");
+  const options = { out, input: { unit: "kg" }, onWarning };
+  expect(await open().batch(work, "rows.csv", { ...options, redoStale: true })).toMatchObject({
+    succeeded: 1,
+  });
+  expect(outputsIn(out)).toEqual(["A", "B"]);
+  expect(onWarning).toHaveBeenCalledWith(expect.stringMatching(/1 line\(s\) for files that cannot be found/));
+  fs.renameSync("away.jpg", "in/a.jpg");
+  expect(await open().batch(work, "rows.csv", options)).toMatchObject({ succeeded: 2 });
+  expect(done()).toEqual(["A", "A", "B", "B"]);
+});
+
+it("takes each item of an iterable as it was yielded, though its buffer is used again", async () => {
+  enter({});
+  const input = { image: Buffer.alloc(1) };
+  function* items() {
+    for (const source of "ABC") {
+      input.image.write(source);
+      yield { source, input };
+    }
+  }
+  await open().batch(reader().work, items(), { out });
+  expect(outputsIn(out)).toEqual(["A", "B", "C"]);
 });
 
 it("does an iterable's item again if its input changed", async () => {

@@ -97,7 +97,7 @@ it("finishes a file that the first release was killed in, and then holds its own
     stderr: expect.stringMatching(/3 stale .*build a, now b/),
   });
   expect((await batch("b", "--keep-stale")).stderr).toContain("(6 from before)");
-  await batch("b", "--redo-stale");
+  expect((await batch("b", "--redo-stale")).stderr).toContain("3 line(s) that do not record what made them");
   expect(builds()).toEqual([undefined, undefined, undefined, "b", "b", "b"]);
 });
 

@@ -1,8 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
+import { Baseline } from "../../src/batch/baseline.js";
 import {
   type Backend,
   model,
@@ -18,7 +19,7 @@ import { openGallery, sface, yunet } from "../../src/vision/index.js";
 import { onnx, writeFiles } from "../server/onnx-files.js";
 import { describeBackends, workerOn } from "../support/backends.js";
 import { scratchDir } from "../support/scratch.js";
-import { all, linesIn, numbers, numeric, open, outputsIn, PATIENT } from "./support.js";
+import { all, linesIn, noDatabase, numbers, numeric, open, outputsIn, PATIENT } from "./support.js";
 
 const input = z.object({ n: z.number(), unit: z.string().optional() });
 const [dollars, cents, mills] = [(n: number) => n, (n: number) => n * 100, (n: number) => n * 1000];
@@ -203,6 +204,19 @@ describe("a resumed batch, in-process", () => {
     expect(outputsIn(out)).toEqual([2, 2, 2]);
   });
 
+  it("waits for a version that cannot be read at first, to tell which lines to redo", async () => {
+    const { out, deploy, batch } = start();
+    const version = vi.fn(() => "1");
+    const rates = resource({ create: () => ({}), version });
+    await deploy(
+      pipeline("price", { input, resources: { rates } }, (p, { n }) => p.step("price", n, () => version())),
+    );
+    await batch({}, numbers(2));
+    version.mockReturnValue("2").mockImplementationOnce(noDatabase as never);
+    await batch({ redoStale: true });
+    expect(outputsIn(out)).toEqual(["2", "2", "2"]);
+  });
+
   it("keeps a stale line whose input has left the source, and does not count it", async () => {
     const { out, deploy, batch } = start();
     await deploy(numeric(dollars));
@@ -267,6 +281,24 @@ describeBackends("a resumed batch", (fresh) => {
     expect(used.filter((run) => !left.has(`${run.id} ${run.createdAt}`))).toHaveLength(redone);
     expect(outputsIn(out)).toEqual([0, 1, 2].map(next));
     expect(await runs()).toEqual([]);
+  });
+
+  it("does again a run that it finds with no build, as the first release left them", async () => {
+    const { out, deploy, batch, runs } = setUp(fresh(), true);
+    await deploy(numeric(dollars));
+    const die = () => Promise.reject(new Error("died"));
+    const source = numbers(2).slice(1);
+    await expect(batch({ onResult: die }, source)).rejects.toThrow("died");
+    expect(await runs({ status: "succeeded" })).toHaveLength(1);
+    await deploy(numeric(cents));
+    const madeBy = vi.spyOn(Baseline.prototype, "madeBy").mockImplementationOnce(async function (
+      this: Baseline,
+    ) {
+      return this.partsOn(this.manifest);
+    });
+    onTestFinished(() => madeBy.mockRestore());
+    await batch({}, source);
+    expect(outputsIn(out)).toEqual([100]);
   });
 
   it("labels each line with the build that made it, through a deploy", async () => {

@@ -56,10 +56,13 @@ async function statOf(files: readonly string[], etagOf: EtagReader): Promise<Sta
   };
 }
 
-/** The place and inode tell apart two folders whose files have the same names, sizes and times. */
+/**
+ * The place and inode tell apart two folders whose files have the same names, sizes and times.
+ * `cp -p` and `tar` restore a file's mtime, but cannot restore its ctime.
+ */
 async function markOf(path: string): Promise<string | undefined> {
   const found = await stat(path, { bigint: true }).catch(() => undefined);
-  return found && `${found.size} ${found.mtimeNs} ${found.ino} ${resolve(path)}`;
+  return found && `${found.size} ${found.mtimeNs} ${found.ctimeNs} ${found.ino} ${resolve(path)}`;
 }
 
 export function isS3(file: string): boolean {

@@ -3,10 +3,15 @@ import type { QueueId } from "../engine/ports/backend.js";
 import { TensorlaneError } from "../errors.js";
 import { isCount } from "../pipeline/checks.js";
 import type { Priority } from "../pipeline/options.js";
+import { checkOptionNames } from "../util/option-names.js";
 
 export type DepthLimits = Readonly<Record<Priority, number>>;
 
-export function checkedDepth({ live = 100_000, batch = 1_000_000 }: Partial<DepthLimits> = {}): DepthLimits {
+export function checkedDepth(given: Partial<DepthLimits> = {}): DepthLimits {
+  if (typeof given !== "object")
+    throw new TensorlaneError("invalid_config", "maxDepth is set for each priority, as in { live: 1000 }.");
+  checkOptionNames("maxDepth", given, ["live", "batch"]);
+  const { live = 100_000, batch = 1_000_000 } = given;
   if (isCount(live) && isCount(batch)) return { live, batch };
   throw new TensorlaneError("invalid_config", "Each maxDepth must be a whole number above 0.");
 }

@@ -69,6 +69,8 @@ export function pipeline<
     );
   }
   checkDeclaredNames(`Pipeline "${name}"`, options, OPTIONS);
+  if (options.onEnd !== undefined && typeof options.onEnd !== "function")
+    throw definitionError(`The onEnd of pipeline "${name}" must be a function.`);
   const graph: Graph = Object.freeze({
     name,
     version: options.version?.toString(),

@@ -66,6 +66,8 @@ function kindOf(value: object, isConstant: boolean): Kind | undefined {
   switch (Object.getPrototypeOf(value)) {
     case Object.prototype:
     case null:
+      // Such as Math, or a module.
+      if (Symbol.toStringTag in value) return undefined;
       return wideRecords.has(value) || holdsOnlyData(value, isConstant) ? "record" : undefined;
     case Array.prototype:
       return "list";

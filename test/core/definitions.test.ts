@@ -114,6 +114,7 @@ it.each([
     () => pipeline("a", { input, limits: { default: { rate: { max: 1, per: 1, burst: 5 } as never } } }, one),
     'has no option "burst"',
   ],
+  [() => pipeline("a", { input, onEnd: {} as never }, one), "must be a function"],
   [() => pipeline("a", { input, retention: 60 }, one), "at least 1000"],
   [() => pipeline("a", { input, onend: one }, one), 'has no option "onend"'],
   [() => pipeline("a", { input, limits: { concurrency: 2 } }, one), "takes limits by lane"],

@@ -89,3 +89,10 @@ it("takes the options that have an effect", async () => {
   const local = opened({ ...FOR_WORK, webhooks: undefined, maxDepth: { live: 1 } });
   expect(await local.run(echo, { n: 1 })).toEqual({ n: 1 });
 });
+
+it.each([
+  [{ liv: 1 }, 'has no option "liv"'],
+  [1000, "for each priority"],
+])("refuses the maxDepth %j", (maxDepth, message) => {
+  expect(() => opened({ maxDepth })).toThrow(message);
+});

@@ -385,6 +385,11 @@ describeBackends("a step that only reads its arguments", (fresh) => {
     expect(copies.held.size).toBeLessThan(10);
   });
 
+  it("passes a namespace such as Math as it is", async () => {
+    const most = pipeline("most", none, (p) => p.step("most", { math: Math }, ({ math }) => math.max(1, 2)));
+    expect(await (await deploy(fresh(), [most])).run(most, {})).toBe(2);
+  });
+
   it("leaves a deferred tensor unwritten", async () => {
     let writes = 0;
     const lazy = pipeline("lazy", none, (p) => {

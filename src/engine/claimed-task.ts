@@ -3,6 +3,7 @@ import { sizeOf } from "../util/bytes.js";
 import { runEndHook } from "./end-hook.js";
 import { EventWriter } from "./event-writer.js";
 import { MAX_LONE_CRASHES } from "./isolation.js";
+import type { ItemShare } from "./item-share.js";
 import { closingCommit, deadlineError, endOf, enqueue, laneOf, requeue } from "./lifecycle.js";
 import { Interruption, Lifetime } from "./lifetime.js";
 import type { LoadedPlan } from "./loaded-plan.js";
@@ -48,6 +49,7 @@ export interface TaskHost {
   readonly loopClock: LoopClock | undefined;
   readonly onError: (error: Error) => void;
   readonly stalls: StallWatch | undefined;
+  readonly itemShare: ItemShare;
   /** Repeats a call to the backend for as long as it is down and the worker is up. */
   readonly patiently: <T>(call: () => Promise<T>) => Promise<T>;
 }
@@ -151,9 +153,10 @@ export class ClaimedTask {
     if (ending !== undefined && ready !== undefined)
       this.#recorder.observe?.({ type: "run.ended", ending, durationMs: clock.now() - spec.createdAt });
     const { build = this.#plan.build } = this.claim;
+    const ahead = this.#host.itemShare.goesAhead(this.claim, clock.now());
     // A refusal may mean that the write did land and only its reply was lost.
     if (ready === undefined) await patiently(() => requeue(connection, spec.id));
-    else if (ready.length > 0) await patiently(() => enqueue(connection, { spec, build }, ready));
+    else if (ready.length > 0) await patiently(() => enqueue(connection, { spec, build }, ready, ahead));
   }
 
   async #close(outcome: Closed["outcome"]): Promise<Closed> {

@@ -2,7 +2,7 @@ import { type Manifest, pinsRuns } from "../plan/manifest.js";
 import { sha256Hex } from "../util/hash.js";
 import type { Connection } from "./ports/backend.js";
 import type { Route } from "./ports/run-store.js";
-import type { ServedPlan, WorkerPlan, WorkerRecord } from "./ports/workers.js";
+import { GONE_GRACE, type ServedPlan, type WorkerPlan, type WorkerRecord } from "./ports/workers.js";
 import type { RunSpec } from "./record.js";
 
 /** Who serves what, at one moment. */
@@ -34,8 +34,12 @@ export class Deployment {
     return this.plans.some((plan) => isOn(plan, route));
   }
 
-  servedLately(route: Route): boolean {
-    return this.#recent.some((plan) => isOn(plan, route));
+  /** Whether the route has had no worker for `GONE_GRACE`. A new build gets that long to start those of all its lanes. */
+  isAbandoned(route: Route, now: number): boolean {
+    const { fingerprint, build } = route;
+    const isStarting = (plan: WorkerPlan): boolean =>
+      plan.fingerprint === fingerprint && plan.build === build && now - plan.since < GONE_GRACE;
+    return !this.#recent.some((plan) => isOn(plan, route) || isStarting(plan));
   }
 
   /** The newest build of a plan that could take a run from start to end. */

@@ -8,7 +8,7 @@ import type { Commit, End, OpenTicket, Route, Ticket, Trace } from "./ports/run-
 import { pinnedBuild, type RunRecord, type RunSpec, type RunStatus } from "./record.js";
 import { END_TASK, FIRST_TASK, isStageTask, parseStageTask, type TaskId, WEBHOOK_TASK } from "./task.js";
 
-/** A spread map's first items go ahead of new runs, so that small maps end in order. Later ones take turns with them. */
+/** A spread map's first items go ahead of other runs, so that small maps end in order. For the rest, see `ItemShare`. */
 const ITEMS_AHEAD = 16;
 
 /** What decides where a run's jobs go. */
@@ -25,13 +25,19 @@ export async function readState({ runs }: Connection, runId: string): Promise<Ru
   return record && { record, tickets };
 }
 
-/** Queues tasks that have just become ready. */
-export async function enqueue({ jobs }: Connection, run: Placed, tasks: readonly TaskId[]): Promise<void> {
+/** Queues tasks that have just become ready. With `ahead`, they all continue the run. */
+export async function enqueue(
+  { jobs }: Connection,
+  run: Placed,
+  tasks: readonly TaskId[],
+  ahead = false,
+): Promise<void> {
   if (tasks.length === 0) return;
   const { id: runId, generation = 0 } = run.spec;
-  await jobs.add(
-    tasks.map((task) => jobFor(run, { runId, task, generation: isStageTask(task) ? generation : 0 })),
+  const made = tasks.map((task) =>
+    jobFor(run, { runId, task, generation: isStageTask(task) ? generation : 0 }),
   );
+  await jobs.add(ahead ? made.map((job) => ({ ...job, continues: true })) : made);
 }
 
 export function endOf(
@@ -185,8 +191,20 @@ export function jobFor(run: Placed, open: OpenTicket): Job {
   const ticket = { runId, task, generation };
   if (task === WEBHOOK_TASK) return { queue: WEBHOOK_QUEUE, ticket, priority, continues: false };
   const { fingerprint, lane, build } = routeOf(run, open);
-  const { part } = parseStageTask(task);
-  // A run that has moved has waited once already.
-  const continues = typeof part === "number" ? part < ITEMS_AHEAD : task !== FIRST_TASK || generation > 0;
-  return { queue: { pipeline, fingerprint, lane }, ticket, priority, continues, build };
+  return {
+    queue: { pipeline, fingerprint, lane },
+    ticket,
+    priority,
+    continues: continues(run.spec, ticket),
+    build,
+  };
+}
+
+/** A run's first job in each lane waits its turn. Were all later stages to go ahead, they could starve a map's items. */
+function continues({ stages }: RunSpec, { task, generation }: Ticket): boolean {
+  // A run that has moved, or lost its first job, has waited once already.
+  if (task === END_TASK || (task === FIRST_TASK && generation > 0)) return true;
+  const { stage, part } = parseStageTask(task);
+  if (part !== "whole") return part === "join" || part < ITEMS_AHEAD;
+  return stages.findIndex(({ lane }) => lane === stages[stage]?.lane) < stage;
 }

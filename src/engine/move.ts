@@ -1,6 +1,6 @@
 /** Moves a run whose workers a deploy has taken away. It keeps its id, and starts again from its input. */
 import { type Manifest, pinsRuns } from "../plan/manifest.js";
-import type { Deployment } from "./deployment.js";
+import { Deployment } from "./deployment.js";
 import { enqueue, jobFor, type RunState, routeOf } from "./lifecycle.js";
 import { encodeBatch, type StoredEvent } from "./log-batch.js";
 import type { Connection } from "./ports/backend.js";
@@ -18,10 +18,12 @@ export async function moveIfAbandoned(
 ): Promise<boolean> {
   const { runs, jobs, workers, clock } = connection;
   const { spec } = record;
-  if (hasEnded(record.status) || tickets.every((ticket) => deployment.servedLately(routeOf(record, ticket))))
-    return false;
-  const target = deployment.destination(spec);
-  if (target === undefined) return false;
+  const routes = hasEnded(record.status) ? [] : tickets.map((ticket) => routeOf(record, ticket));
+  const lost = routes.find((route) => deployment.isAbandoned(route, clock.now()));
+  const target = lost && deployment.destination(spec);
+  if (lost === undefined || target === undefined) return false;
+  // `deployment` is from the start of the sweep, and the run's build may have come since.
+  if (!(await Deployment.read(connection)).isAbandoned(lost, clock.now())) return false;
   const samePlan = target.fingerprint === spec.fingerprint;
   const manifest = samePlan ? undefined : await workers.current(spec.pipeline);
   if (!samePlan && manifest?.fingerprint !== target.fingerprint) return false;
@@ -33,7 +35,7 @@ export async function moveIfAbandoned(
   const [from, to] = samePlan
     ? [`Build ${pinnedBuild(record)}`, `build ${build}`]
     : [`Plan ${spec.fingerprint}`, `plan ${target.fingerprint}`];
-  const reason = `${from} has had no worker for ${GONE_GRACE / 1000} s, so the run has moved to ${to}.`;
+  const reason = `${from} has had no worker for lane "${lost.lane}" in ${GONE_GRACE / 1000} s, so the run has moved to ${to}.`;
   const time = clock.now();
   const events: StoredEvent[] = [{ type: "run.restarted", reason, time }];
   // Only a first task that finds the log empty writes this.

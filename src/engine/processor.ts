@@ -26,6 +26,7 @@ export class Processor {
   readonly #isolation: Isolation;
   readonly #id = crypto.randomUUID();
   #deliveries = 0;
+  #lastEndedAt = 0;
 
   constructor(host: Omit<TaskHost, "patiently" | "stalls">) {
     const policy = { lifetime: this.#lifetime, patience: Number.POSITIVE_INFINITY, onWait: host.onError };
@@ -50,6 +51,11 @@ export class Processor {
   /** Whether the worker should leave jobs in their queues for now. */
   readonly isPaused = (): boolean => this.#isolation.isExclusive;
 
+  /** When it last had a task in hand, by `performance.now()`. */
+  busyUntil(): number {
+    return this.#active.length > 0 ? performance.now() : this.#lastEndedAt;
+  }
+
   /** Never rejects. Gives the milliseconds after which the job should be delivered again, if it should. */
   async process(plan: LoadedPlan, ticket: Ticket, redelivered: boolean): Promise<number | undefined> {
     const { connection, patiently, onError, keepsProfiles, loopClock } = this.#host;
@@ -71,7 +77,8 @@ export class Processor {
         return undefined;
       }
       if (claim.opened.length === 0) return await this.#run(plan, claim, recorder);
-      const queueing = patiently(() => enqueue(connection, claim, claim.opened));
+      const ahead = this.#host.itemShare.goesAhead(claim, connection.clock.now());
+      const queueing = patiently(() => enqueue(connection, claim, claim.opened, ahead));
       queueing.catch(() => {});
       const delay = await this.#run(plan, claim, recorder);
       await queueing;
@@ -119,11 +126,14 @@ export class Processor {
     scheduleCheck();
     if (this.#lifetime.reason !== undefined) task.lifetime.abort(this.#lifetime.reason);
     const entry = { task, claimedAt: performance.now() };
+    const startedAt = now();
     this.#active.push(entry);
     try {
       return await task.process();
     } finally {
       this.#active.splice(this.#active.indexOf(entry), 1);
+      this.#lastEndedAt = performance.now();
+      this.#host.itemShare.note(task.claim, startedAt, now());
       cancelCheck();
     }
   }

@@ -33,9 +33,16 @@ export async function keptUnder(
     ...doneStages.flatMap((at) => spec.stages[at]?.nodes ?? []),
   ]);
   const [old, outlines] = [outlinesOf(before.graph.body), outlinesOf(next.graph.body)];
-  const nodes = new Set(
-    [...outlines.keys()].filter((path) => done.has(path) && old.get(path) === outlines.get(path)),
+  // The input is parsed again, so a field whose schema has changed, as by its default, may have another value.
+  const readsSameInput = ([source, field]: Edge): boolean =>
+    source !== INPUT || schemaAt(before.input, field) === schemaAt(next.input, field);
+  const unchanged = next.graph.body.nodes.filter(
+    (node) =>
+      done.has(node.path) &&
+      old.get(node.path) === outlines.get(node.path) &&
+      edgesIn(node).every(readsSameInput),
   );
+  const nodes = new Set(unchanged.map(({ path }) => path));
   return narrow(next.graph.body, nodes, values);
 }
 
@@ -76,6 +83,10 @@ export function layOutKept(graph: Graph, stages: readonly Stage[], kept: Kept): 
       };
     }),
   }));
+}
+
+function schemaAt(input: Manifest["input"], field: string | undefined): string {
+  return JSON.stringify((field === undefined ? undefined : input.properties?.[field]) ?? input);
 }
 
 /** The key of the stored value that is, or holds, what an edge reads. */

@@ -1,5 +1,13 @@
+import { Deployment } from "../engine/deployment.js";
+import { ItemShare } from "../engine/item-share.js";
 import { LoadedPlan } from "../engine/loaded-plan.js";
-import { type Connection, type Consumer, type JobHandler, WEBHOOK_QUEUE } from "../engine/ports/backend.js";
+import {
+  type Connection,
+  type Consumer,
+  type JobConsumer,
+  type JobHandler,
+  WEBHOOK_QUEUE,
+} from "../engine/ports/backend.js";
 import type { Inference, ServerStatistics } from "../engine/ports/inference.js";
 import type { HealthReport } from "../engine/ports/workers.js";
 import { Processor } from "../engine/processor.js";
@@ -11,7 +19,8 @@ import { host } from "../host/index.js";
 import { CODE, probeModels, probeResources } from "../observe/model-health.js";
 import { essentialModelsOf, modelsOf } from "../pipeline/graph.js";
 import { graphOf, type Pipeline } from "../pipeline/handle.js";
-import { settlesWithin } from "../util/async.js";
+import { pinsRuns } from "../plan/manifest.js";
+import { Bell, settlesWithin } from "../util/async.js";
 import { installS3Reader } from "../value/blob.js";
 import { WebhookSender } from "../webhooks/sender.js";
 import { buildOf } from "./build.js";
@@ -20,6 +29,9 @@ import type { WorkOptions } from "./options.js";
 
 /** Most of a delivery is waiting for the receiver. */
 const DELIVERIES_AT_ONCE = 64;
+/** A closing worker waits this long for another job of the runs that are pinned to it. */
+const PINNED_LULL = 2000;
+const PINNED_POLL = 100;
 const loopClock = host.idleTime && new LoopClock(host.idleTime);
 
 /** The part of a process that does the work: its plans, models and resources, and the jobs in its hands. */
@@ -32,7 +44,7 @@ export class WorkPool {
   readonly #resources: ResourcePool;
   readonly #processor: Processor;
   readonly #plans: LoadedPlan[] = [];
-  readonly #consumers: Consumer[] = [];
+  readonly #consumers: JobConsumer[] = [];
 
   constructor(connection: Connection, options: WorkOptions, onError: (error: Error) => void) {
     const { concurrency = 16, outageWait = 5000, maxLogBytes = 8 * 2 ** 20 } = options;
@@ -66,6 +78,7 @@ export class WorkPool {
       worker: host.processName(),
       loopClock,
       keepsProfiles: options.profiles !== false,
+      itemShare: new ItemShare(concurrency),
     });
   }
 
@@ -149,6 +162,30 @@ export class WorkPool {
     this.#consumers.push(
       await this.#connection.jobs.consume(WEBHOOK_QUEUE, { concurrency: DELIVERIES_AT_ONCE }, handler),
     );
+  }
+
+  /**
+   * In a deploy, the runs that are pinned to this build would wait a minute and then start again. So it begins no more
+   * runs, and goes on with those for as long as they keep it busy, up to `timeout` milliseconds.
+   */
+  async finishPinned(timeout: number): Promise<void> {
+    const pinning = this.#plans.filter(
+      ({ manifest }) => pinsRuns(manifest) && (manifest.stages.fused.length > 1 || manifest.hasEndHook),
+    );
+    if (pinning.length === 0 || timeout === 0) return;
+    const startedAt = performance.now();
+    for (const consumer of this.#consumers) consumer.takeOnlyPinned();
+    const reading = Deployment.read(this.#connection).then(
+      ({ plans }) => plans,
+      () => [],
+    );
+    const others = (await settlesWithin(Math.min(PINNED_LULL, timeout), reading)) ? await reading : [];
+    const isReplaced = ({ manifest, build }: LoadedPlan): boolean =>
+      others.some((other) => other.fingerprint === manifest.fingerprint && other.build !== build);
+    if (!pinning.some(isReplaced)) return;
+    const end = (): number =>
+      Math.min(Math.max(this.#processor.busyUntil(), startedAt) + PINNED_LULL, startedAt + timeout);
+    while (performance.now() < end()) await new Bell().wait(PINNED_POLL);
   }
 
   /** Takes no more jobs. Those in hand get `timeout` milliseconds, and are then given back. */

@@ -16,7 +16,7 @@ export interface Worker {
    * resource is wrong. Left unhandled, that ends the process, as it should under a supervisor.
    */
   ready(): Promise<void>;
-  /** Takes no more jobs, finishes those in hand, and gives back any that outlast the timeout. Safe to repeat. */
+  /** Begins no more runs, finishes the jobs in hand and, in a deploy, its build's runs, and gives back what outlasts the timeout. Safe to repeat. */
   close(options?: CloseOptions): Promise<void>;
 }
 
@@ -88,7 +88,9 @@ export function createWorker(options: WorkerOptions): Worker {
     startup.abort(new TensorlaneError("cancelled", "The worker was closed as it started."));
     await started.catch(() => {});
     // Its plans stay registered while it drains, or the runs in its hands would look stranded.
-    await pool.close(timeout);
+    const drainedBy = performance.now() + timeout;
+    await pool.finishPinned(timeout);
+    await pool.close(Math.max(drainedBy - performance.now(), 0));
     await Promise.all(duties.map((duty) => duty.stop()));
     await connection.close();
     log?.write("info", "worker.stopped", "The worker has stopped.");

@@ -57,7 +57,7 @@ async function halfDone(backend: Backend, code, submitted = code) {
   const worker = await workerOn(backend, [code], { ...quiet, lanes: ["default"] });
   const run = await runtimeOn(backend).submit(submitted, {});
   await until(async () => (await run.info()).stranded).toBe(true);
-  await worker.close();
+  await worker.close({ timeout: 0 });
   return run;
 }
 
@@ -157,6 +157,72 @@ describeBackends("a rolling deploy", (fresh) => {
     expect((await run.profile()).jobs.map(({ stage }) => stage)).toEqual(["store", "show"]);
   });
 
+  it("gives a new build a minute to start the workers of all its lanes", async () => {
+    const backend = fresh();
+    const { dollars, cents } = prices({ lane: "gpu" });
+    const run = await halfDone(backend, cents);
+    await workerOn(backend, [cents], { ...quiet, lanes: ["default"] });
+    await workerOn(backend, [dollars], quiet);
+    await sweep(backend, run);
+    const { build } = await run.info();
+    await workerOn(backend, [cents], { ...quiet, lanes: ["gpu"] });
+    expect([await run.result(), (await run.info()).build]).toEqual(["$5.00", build]);
+    expect(outline(await eventsOf(run))).not.toContain("run.restarted");
+  });
+
+  it("lets a closing worker finish the runs that are pinned to it, and begin no other", async () => {
+    const [backend, started, resume] = [fresh(), gate(), gate()];
+    const slow = (name) =>
+      pipeline("slow", { input }, (p) => {
+        const first = p.step("first", {}, () => (name === "old" ? (started.open(), resume.opened) : null), {
+          checkpoint: true,
+        });
+        return p.step("second", first, () => name, { lane: "gpu" });
+      });
+    const old = await workerOn(backend, [slow("old")], { build: "old" });
+    const runtime = runtimeOn(backend);
+    const run = await runtime.submit("slow", {});
+    await started.opened;
+    await workerOn(backend, [slow("new")], { build: "new" });
+    const closed = old.close();
+    await setTimeout(100);
+    for (let n = 0; n < 5; n++) expect(await runtime.run("slow", {})).toBe("new");
+    resume.open();
+    await closed;
+    expect(await run.info()).toMatchObject({ status: "succeeded", build: "old" });
+  });
+
+  it("serves live runs before the batch jobs that were passed on to a build", async () => {
+    const [backend, served, resume] = [fresh(), [], gate()];
+    const code = pipeline("mixed", { input: z.string() }, (p, kind) =>
+      p.step(
+        "second",
+        p.step("first", kind, (kind) => kind),
+        (kind) => resume.opened.then(() => setTimeout(20, served.push(kind))),
+        { lane: "gpu" },
+      ),
+    );
+    const options = { ...quiet, build: "a", concurrency: 1 };
+    await workerOn(backend, [code], { ...options, lanes: ["default"] });
+    const canary = await workerOn(backend, [code], { ...quiet, build: "b", lanes: ["gpu"] });
+    const runtime = runtimeOn(backend);
+    const submit = async (priority, count) => {
+      const runs = await Promise.all(
+        Array.from({ length: count }, () => runtime.submit(code, priority, { priority })),
+      );
+      for (const run of runs) await until(async () => (await run.info()).stranded).toBe(true);
+      return runs;
+    };
+    const batch = await submit("batch", 30);
+    await canary.close({ timeout: 0 });
+    const live = await submit("live", 3);
+    await workerOn(backend, [code], { ...options, lanes: ["gpu"] });
+    await setTimeout(200);
+    resume.open();
+    await Promise.all([...live, ...batch].map((run) => run.result()));
+    expect(served.lastIndexOf("live")).toBeLessThan(15);
+  });
+
   it("waits for a build that comes back within the minute", async () => {
     const backend = fresh();
     const { dollars, cents } = prices({ lane: "gpu" });
@@ -204,10 +270,10 @@ describeBackends("a deploy that changes the graph", (fresh) => {
   /** `read` chooses what the last step takes of `size`, and of `twice`, which is made from it. */
   function graphs(read, { version = 1, next = version, change = {} } = {}) {
     const ran = [];
-    const make = (version, read, { sizeReads = () => ({}) } = {}) =>
+    const make = (version, read, { sizeReads = (given) => given.unit, unit = "px" } = {}) =>
       pipeline(
         "shapes",
-        { input: z.object({ unit: z.string().default("px") }), version: version ?? undefined },
+        { input: z.object({ unit: z.string().default(unit) }), version: version ?? undefined },
         (p, given) => {
           const step = (name, args, value, options?) =>
             p.step(name, args, (args, ctx) => (ran.push([name, ctx.idempotencyKey]), value(args)), options);
@@ -233,8 +299,15 @@ describeBackends("a deploy that changes the graph", (fresh) => {
     [
       "keeps nothing after a node that changed",
       narrower,
-      { change: { sizeReads: (given) => given.unit } },
+      { change: { sizeReads: () => ({}) } },
       [4, 6, "px"],
+      afresh,
+    ],
+    [
+      "keeps nothing that was made from another default",
+      narrower,
+      { change: { unit: "mm" } },
+      [4, 6, "mm"],
       afresh,
     ],
     ["keeps nothing under another version", narrower, { next: 2 }, [4, 6, "px"], afresh],

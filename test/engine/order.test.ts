@@ -1,4 +1,4 @@
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
 import { enqueue } from "../../src/engine/lifecycle.js";
@@ -54,8 +54,8 @@ describeBackends("the order of work", (fresh) => {
   });
 
   it.each([
-    ["live", 1, 12],
-    ["batch", 1, 12],
+    ["live", 1, 40],
+    ["batch", 1, 40],
     ["live", 60, 150],
   ])("lets a %s run of %i items in between those of a wide map", async (priority, width, mostPassed) => {
     const [served, midway, submitted] = [[], gate(), gate()];
@@ -73,6 +73,34 @@ describeBackends("the order of work", (fresh) => {
       served.slice(50, served.lastIndexOf("small")).filter((name) => name === "wide").length,
     ).toBeLessThan(mostPassed);
   });
+
+  it.each([undefined, "gpu"])(
+    "gives a map its share beside a queue that never empties (lane %s)",
+    async (lane) => {
+      let [others, isOver] = [0, false];
+      const code = pipeline("busy", { input: z.number() }, (p, width) => {
+        const first = p.step("first", width, (width) => width);
+        const items = p.step(
+          "list",
+          first,
+          (width) => (width === 0 ? setTimeout(60, others++).then(() => []) : range(width)),
+          { lane },
+        );
+        return p.map("each", items, (p, item) => p.step("item", item, (n) => n), { spread: true, lane })
+          .length;
+      });
+      const runtime = await deploy(fresh(), [code], { concurrency: 2 });
+      const clients = range(20).map(async () => {
+        while (!isOver) await runtime.run(code, 0);
+      });
+      await expect.poll(() => others, { timeout: 20_000 }).toBeGreaterThan(20);
+      expect(await runtime.run(code, 300)).toBe(300);
+      isOver = true;
+      // At a few items for each pass through the queue, it would be about a thousand.
+      expect(others).toBeLessThan(400);
+      await Promise.all(clients);
+    },
+  );
 
   it("runs as many of a map's items at once as there are slots", async () => {
     const all = gate();

@@ -81,4 +81,23 @@ describeWith([redisServer], "the sweeper", () => {
     await expect.poll(() => client.keys(ofOldPlan), { timeout: 30_000 }).toEqual([]);
     expect(await client.keys(`*:queue:*${plan(next).fingerprint}*:meta`)).toHaveLength(2);
   });
+
+  it("counts the jobs that wait for a build against maxDepth, and removes those whose task is over", async () => {
+    const { url, client } = await ownRedis();
+    const code = named("service", "first", "gpu");
+    const backend = redis(url, { maxDepth: { live: 3 } });
+    await workerOn(backend, [code], { ...quiet, build: "a", lanes: ["default"] });
+    await workerOn(backend, [code], { ...quiet, build: "b", lanes: ["gpu"] });
+    const runs = await Promise.all([1, 2, 3].map((n) => runtimeOn(backend).submit(code, n)));
+    await expect.poll(() => client.keys("*@*.g0"), { timeout: 20_000 }).toHaveLength(3);
+    await expect(runtimeOn(backend).submit(code, 4)).rejects.toMatchObject({ code: "overloaded" });
+
+    // As if a killed worker had held them when their runs were cancelled.
+    const locks = (await client.keys("*@*.g0")).map((key) => `${key}:lock`);
+    await client.mset(locks.flatMap((key) => [key, "held"]));
+    await Promise.all(runs.map((run) => run.cancel()));
+    await client.del(locks);
+    expect(await client.keys("*@*.g0")).toHaveLength(3);
+    await expect.poll(() => client.keys("*@*"), { timeout: 30_000 }).toEqual([]);
+  });
 });

@@ -55,7 +55,10 @@ describeWith([redisServer], "reports in Redis", () => {
     await server.client.hset("t:{workers}:records", { dead: stored(1), newer: stored(2) });
     await server.client.zadd("t:{workers}:live", 1, "dead", "+inf", "newer");
     expect(await connection.workers.health()).toEqual([[ready]]);
-    expect(await server.client.hexists("t:{workers}:records", "dead")).toBe(0);
+    // However long ago it was heard, it may only have been cut off by an outage of Redis.
+    expect((await connection.workers.list()).map(({ live }) => live)).toEqual([true, false]);
+    await server.client.zadd("t:{workers}:gone", 1, "dead");
+    expect(await connection.workers.list()).toHaveLength(1);
     await worker.stop();
     expect(await connection.workers.health()).toEqual([]);
   });

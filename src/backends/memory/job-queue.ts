@@ -2,8 +2,8 @@ import Queue from "yocto-queue";
 import type {
   AnyQueue,
   ConsumeOptions,
-  Consumer,
   Job,
+  JobConsumer,
   JobCounts,
   JobHandler,
   JobQueue,
@@ -18,6 +18,7 @@ const PAUSE_POLL = 50;
 interface Taker extends ConsumeOptions {
   readonly handler: JobHandler;
   readonly inHand: Set<Promise<void>>;
+  onlyPinned?: true;
 }
 
 interface Lane {
@@ -83,13 +84,16 @@ export class MemoryJobQueue implements JobQueue {
     return { live: size(0), batch: size(2) };
   }
 
-  async consume(queue: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<Consumer> {
+  async consume(queue: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<JobConsumer> {
     const lane = this.#lane(queue);
     const taker: Taker = { ...options, handler, inHand: new Set() };
     lane.limits = options.limits ?? {};
     lane.takers.add(taker);
     this.#deliver(lane);
     return {
+      takeOnlyPinned() {
+        taker.onlyPinned = true;
+      },
       async stop() {
         lane.takers.delete(taker);
         if (lane.takers.size === 0) {
@@ -161,11 +165,13 @@ export class MemoryJobQueue implements JobQueue {
     }
   }
 
-  #next(lane: Lane, { build, isPaused }: Taker): Job | undefined {
+  #next(lane: Lane, { build, isPaused, onlyPinned }: Taker): Job | undefined {
     if (isPaused?.()) return void after(PAUSE_POLL, () => this.#deliver(lane));
     for (;;) {
       const own = lane.passedOver.get(build);
-      const queue = own?.size ? own : lane.waiting.find(({ size }) => size > 0);
+      const shared = onlyPinned ? undefined : lane.waiting.find(({ size }) => size > 0);
+      const isOutranked = own?.peek()?.priority === "batch" && shared?.peek()?.priority === "live";
+      const queue = own?.size && !isOutranked ? own : shared;
       const job = queue && this.#hasRoom(lane) ? queue.dequeue() : undefined;
       if (job?.build === undefined || job.build === build) return job;
       getOrMake(lane.passedOver, job.build, () => new Queue<Job>()).enqueue(job);

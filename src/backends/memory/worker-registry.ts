@@ -27,7 +27,8 @@ export class MemoryWorkerRegistry implements WorkerRegistry {
       const plan = describeServed(served);
       const { since } = getOrMake(this.#revisions, plan.revision, () => ({
         manifest: { ...served.manifest, published: true as const },
-        since: this.#revisions.size,
+        // The fraction keeps those of one millisecond in order.
+        since: Date.now() + this.#revisions.size / 1000,
       }));
       return { ...plan, since };
     });

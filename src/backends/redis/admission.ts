@@ -66,9 +66,7 @@ export class RedisAdmission implements Admission {
     let gauge = this.#depths.get(key);
     if (gauge === undefined) {
       gauge = new Gauge(async () => {
-        const counts = names.map((name) =>
-          this.#bull.withKeys(name, (client, prefix) => readDepth(client, prefix, priority)),
-        );
+        const counts = names.map((name) => readDepth(this.#bull, name, priority));
         return {
           level: (await Promise.all(counts)).reduce((a, b) => a + b),
           capacity: this.#maxDepth[priority],

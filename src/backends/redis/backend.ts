@@ -40,14 +40,15 @@ function connect(settings: Settings, onError: (error: Error) => void): RedisConn
   const clock = redisClock(link, keys.sweep);
   const manifests = new Manifests(link, keys);
   const workers = new RedisWorkerRegistry({ link, keys, clock, manifests, onError });
+  const runs = new RedisRunStore(link, keys, subscriber);
   return {
-    runs: new RedisRunStore(link, keys, subscriber),
+    runs,
     jobs: new RedisJobQueue({ bull, keys, clock, subscriber, lockDuration, onError }),
     admission: new RedisAdmission(link, bull, durability, maxDepth),
     lockDuration,
     workers,
     clock,
-    sweep: async (newCheck) => new Sweeper({ bull, link, keys, clock, workers, onError }, newCheck),
+    sweep: async (newCheck) => new Sweeper({ bull, link, keys, clock, runs, workers, onError }, newCheck),
     deploymentId: () => manifests.deploymentId(),
     address,
     assess: () => durability.assess(),

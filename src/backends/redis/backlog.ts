@@ -2,6 +2,7 @@
 import type { Redis } from "ioredis";
 import type { JobCounts } from "../../engine/ports/backend.js";
 import type { Priority } from "../../pipeline/options.js";
+import type { Bull } from "./bull.js";
 import { script } from "./script.js";
 
 /** BullMQ's priority for jobs that continue a run, and for the rest. It serves the lowest first, and equals in order. */
@@ -28,9 +29,10 @@ local batch = redis.call('ZCOUNT', prioritized, ${PRIORITY.batch[0]} * 2^32, '+i
 local count = { live = redis.call('LLEN', wait) + redis.call('ZCARD', prioritized) - batch, batch = batch }
 `;
 
-const depth = script<number>(
+const depth = script<[waiting: number, ofBuilds: Buffer[]]>(
   "depth",
-  `${COUNTING} return count[ARGV[1]] + (ARGV[1] == 'batch' and redis.call('ZCARD', delayed) or 0)`,
+  `${COUNTING}
+return { count[ARGV[1]] + (ARGV[1] == 'batch' and redis.call('ZCARD', delayed) or 0), redis.call('SMEMBERS', KEYS[5]) }`,
 );
 
 const measure = script<Reply>(
@@ -74,11 +76,15 @@ export async function readBacklog(client: Redis, prefix: string, now: number): P
   return { live, batch, delayed, active, liveAgeMs, batchAgeMs };
 }
 
-/** The jobs of one priority that wait. Parked ones count as batch jobs. */
-export function readDepth(client: Redis, prefix: string, priority: Priority): Promise<number> {
-  return depth(client, keysOf(prefix), [priority]);
+/** The jobs of one priority that wait, in a lane's queue and in those of its builds. Parked ones count as batch jobs. */
+export async function readDepth(bull: Bull, queue: string, priority: Priority): Promise<number> {
+  const [own, ofBuilds] = await bull.withKeys(queue, (client, prefix) =>
+    depth(client, keysOf(prefix), [priority]),
+  );
+  const forwarded = await Promise.all(ofBuilds.map((name) => readDepth(bull, String(name), priority)));
+  return forwarded.reduce((a, b) => a + b, own);
 }
 
 function keysOf(prefix: string): string[] {
-  return ["wait", "prioritized", "delayed", "active"].map((name) => prefix + name);
+  return ["wait", "prioritized", "delayed", "active", "builds"].map((name) => prefix + name);
 }

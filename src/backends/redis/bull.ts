@@ -1,4 +1,4 @@
-import { setImmediate, setTimeout } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { DelayedError, type Job, type Processor, Queue, Worker, type WorkerOptions } from "bullmq";
 import slotOf from "cluster-key-slot";
 import type { Redis, RedisOptions } from "ioredis";
@@ -16,27 +16,26 @@ const CLOSE_TIME_LIMIT = 2000;
 /** A job fails only when Redis or a worker misbehaves. It is kept for an operator to see, and replaced. */
 const KEEP_FAILED = { age: 24 * 60 * 60, count: 1000 };
 
-/** How soon a worker with no room asks again. */
-const ROOM_POLL = 50;
-
 export interface Capacity {
   readonly concurrency: number;
   /** While this returns false, the worker takes no job. */
   readonly hasRoom: () => boolean;
+  /** Resolves when it is worth asking again. */
+  readonly waitForRoom: () => Promise<void>;
 }
 
 /** BullMQ's own pause will not do: a worker that was waiting for a job would still take one. */
 class GatedWorker<Data> extends Worker<Data> {
-  readonly #hasRoom: () => boolean;
+  readonly #capacity: Capacity;
 
-  constructor(name: string, processor: Processor<Data>, options: WorkerOptions, hasRoom: () => boolean) {
+  constructor(name: string, processor: Processor<Data>, options: WorkerOptions, capacity: Capacity) {
     super(name, processor, options);
-    this.#hasRoom = hasRoom;
+    this.#capacity = capacity;
   }
 
   protected override async moveToActive(token: string, name?: string): Promise<Job<Data>> {
-    const mayTake = (): boolean => !this.isPaused() && this.#hasRoom();
-    if (!mayTake() && !this.isPaused()) await setTimeout(ROOM_POLL);
+    const mayTake = (): boolean => !this.isPaused() && this.#capacity.hasRoom();
+    if (!mayTake() && !this.isPaused()) await this.#capacity.waitForRoom();
     // BullMQ itself gives undefined for an empty queue, whatever its types say.
     return mayTake() ? super.moveToActive(token, name) : (undefined as unknown as Job<Data>);
   }
@@ -47,7 +46,7 @@ class GatedWorker<Data> extends Worker<Data> {
     token: string,
     mayFetch = (): boolean => true,
   ): Promise<void | Job<Data>> {
-    return super.processJob(job, token, () => mayFetch() && this.#hasRoom());
+    return super.processJob(job, token, () => mayFetch() && this.#capacity.hasRoom());
   }
 }
 
@@ -82,7 +81,7 @@ export class Bull {
   /** `handle` gives the milliseconds after which its job should come again, or `undefined` to complete it. */
   work<Data>(
     name: string,
-    { concurrency, hasRoom }: Capacity,
+    capacity: Capacity,
     handle: (job: Job<Data>) => Promise<number | undefined>,
   ): Consumer {
     const { servers, link, keys, lockDuration, onError } = this.#settings;
@@ -100,7 +99,7 @@ export class Bull {
     const options: WorkerOptions = {
       connection,
       prefix: keys.queues,
-      concurrency,
+      concurrency: capacity.concurrency,
       removeOnComplete: { count: 0 },
       removeOnFail: KEEP_FAILED,
       // A killed worker's job runs elsewhere after the lock's time and up to two checks.
@@ -113,7 +112,7 @@ export class Bull {
       // A frozen worker can swallow the wake-up for a job. The others then find it within this many seconds.
       drainDelay: 1,
     };
-    const worker = new GatedWorker(tagged(name), processor, options, hasRoom);
+    const worker = new GatedWorker(tagged(name), processor, options, capacity);
     let stopping = false;
     worker.on("error", (error) => {
       // The run's record settles who may finish a job whose lock was lost, and the engine says why it was.

@@ -1,15 +1,15 @@
 /**
  * Every job goes to its lane's queue, which so keeps one order and one set of limits. A worker that gets a job of another
- * build forwards it to a queue of that build, whose workers take it before any other.
+ * build forwards it to a queue of that build, which its workers serve beside the lane's.
  */
 import type { Job as BullJob, Queue } from "bullmq";
-import pLimit from "p-limit";
 import type {
   AnyQueue,
   Clock,
   ConsumeOptions,
   Consumer,
   Job,
+  JobConsumer,
   JobCounts,
   JobHandler,
   JobQueue,
@@ -26,6 +26,7 @@ import type { Keys } from "./keys.js";
 import { LaneGate } from "./lane-limits.js";
 import { buildQueueName, markInUse } from "./queue-keys.js";
 import { script } from "./script.js";
+import { Slots } from "./slots.js";
 import type { Subscriber } from "./subscriber.js";
 
 /** Version 1 has no `build`, and other priorities: none for a live job, and 1 or 2 for a batch job. */
@@ -121,17 +122,17 @@ export class RedisJobQueue implements JobQueue {
     }));
   }
 
-  async consume(id: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<Consumer> {
+  async consume(id: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<JobConsumer> {
     const { bull, keys, subscriber, lockDuration, onError } = this.#parts;
     const { concurrency, build, limits = {}, isPaused = () => false } = options;
     const name = queueName(id);
     const own = build === undefined ? undefined : buildQueueName(name, build);
-    const slots = pLimit(concurrency);
+    const slots = new Slots(concurrency);
     const workers = new Map<string, Consumer>();
     let gate: LaneGate | undefined;
     let stopped = false;
 
-    const handle = async (job: BullJob<JobData>): Promise<number | undefined> => {
+    const handle = async (queue: string, job: BullJob<JobData>): Promise<number | undefined> => {
       const { version, runId, task, generation, build: wanted = build } = job.data;
       if (version !== 1 && version !== JOB_VERSION) {
         onError(unsupportedVersion("job", version, JOB_VERSION));
@@ -143,15 +144,20 @@ export class RedisJobQueue implements JobQueue {
       const redelivered = job.attemptsStarted > 1 || job.data.redelivered === true;
       if (wanted !== undefined && wanted !== build) return this.#forward(name, wanted, job, redelivered);
       const run = (): Promise<number | undefined> => handler({ runId, task, generation }, redelivered);
-      return slots(() => (gate ? gate.pass(run, () => stopped) : run()));
+      return slots.run(queue, job.priority < PRIORITY.batch[0], () =>
+        gate ? gate.pass(run, () => stopped) : run(),
+      );
     };
     const serve = async (queue: string): Promise<void> => {
       // Repeated, so that after a deploy the limits are those of the workers that remain.
       await Promise.all([bull.withQueue(queue, (one) => setLimits(one, limits)), markInUse(bull, queue)]);
       if (stopped || workers.has(queue)) return;
-      const hasRoom = (): boolean =>
-        !isPaused() && (queue === own || slots.activeCount + slots.pendingCount < concurrency);
-      workers.set(queue, bull.work(queue, { concurrency, hasRoom }, handle));
+      const hasRoom = (): boolean => !isPaused() && slots.hasRoom(queue);
+      const capacity = { concurrency, hasRoom, waitForRoom: () => slots.wait(queue) };
+      workers.set(
+        queue,
+        bull.work<JobData>(queue, capacity, (job) => handle(queue, job)),
+      );
     };
     // A build's queue costs two connections, so it is served only once a job has been forwarded there.
     const serveOwn = async (): Promise<void> => {
@@ -178,7 +184,13 @@ export class RedisJobQueue implements JobQueue {
         throw error;
       },
     );
-    return { stop: () => heartbeat.stop().then(stopWorkers) };
+    return {
+      takeOnlyPinned() {
+        const stopping = workers.get(name)?.stop();
+        workers.set(name, { stop: async () => stopping });
+      },
+      stop: () => heartbeat.stop().then(stopWorkers),
+    };
   }
 
   async #forward(

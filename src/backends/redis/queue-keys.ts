@@ -1,5 +1,7 @@
 /** Finds queues by their keys, and deletes those that deploys have left behind. */
+import type { RunStore, Ticket } from "../../engine/ports/run-store.js";
 import { sha256Hex } from "../../util/hash.js";
+import { passOverNewer } from "../../util/version.js";
 import type { Bull } from "./bull.js";
 import { HEARTBEAT_LIFE } from "./heartbeat.js";
 import type { Keys } from "./keys.js";
@@ -16,17 +18,21 @@ const mark = script<Buffer>(
 return redis.call('SET', KEYS[1], 1, 'PX', ${4 * HEARTBEAT_LIFE})`,
 );
 
+const STATES = ["wait", "prioritized", "delayed", "active"] as const;
+/** The jobs in each state that one visit looks at. */
+const STALE_SAMPLE = 32;
 /** A queue is in use while any of these exists. */
-const SIGNS_OF_USE = ["served", "wait", "prioritized", "delayed", "active", "paused", "builds"];
+const SIGNS_OF_USE = ["served", ...STATES, "paused", "builds"];
 const LEFTOVERS = ["failed", "meta", "id", "pc", "events", "marker", "stalled", "stalled-check", "completed"];
 
-const deleteIfUnused = script<1 | null>(
+const deleteIfUnused = script<Buffer>(
   "deleteQueue",
   `#!lua flags=allow-oom
-if redis.call('EXISTS', unpack(KEYS, 1, ${SIGNS_OF_USE.length})) > 0 then return false end
+if redis.call('EXISTS', KEYS[1]) == 1 then return 'served' end
+if redis.call('EXISTS', unpack(KEYS, 2, ${SIGNS_OF_USE.length})) > 0 then return 'has jobs' end
 for _, id in ipairs(redis.call('ZRANGE', ARGV[1] .. 'failed', 0, -1)) do redis.call('UNLINK', ARGV[1] .. id) end
 redis.call('UNLINK', unpack(KEYS))
-return 1`,
+return 'deleted'`,
 );
 
 /** Where the jobs that only one build may take are forwarded. A build's name may hold any character. */
@@ -51,16 +57,31 @@ export async function scanQueues(
   return [next, found.map((key) => key.slice(keys.queues.length + 1, -":meta".length))];
 }
 
-/** Does nothing to a queue that has a job, or had a worker in the last minute. BullMQ makes the keys again at need. */
-export async function deleteUnusedQueue(bull: Bull, queue: string): Promise<void> {
-  const deleted = await bull.withKeys(queue, (client, prefix) =>
+/**
+ * Deletes a queue that has had no worker for a minute, once it has no job. BullMQ makes the keys again at need. A job that
+ * a killed worker held could not be removed with its task, and no worker will drop it, so that is done here.
+ */
+export async function tidyQueue(bull: Bull, runs: RunStore, name: string): Promise<void> {
+  const found = await bull.withKeys(name, (client, prefix) =>
     deleteIfUnused(
       client,
-      [...SIGNS_OF_USE, ...LEFTOVERS].map((name) => prefix + name),
+      [...SIGNS_OF_USE, ...LEFTOVERS].map((key) => prefix + key),
       [prefix],
     ),
   );
-  const [shared = "", build] = queue.split(BUILD_MARK);
-  if (deleted && build)
-    await bull.withKeys(shared, (client, prefix) => client.srem(`${prefix}builds`, queue));
+  const [shared = "", build] = name.split(BUILD_MARK);
+  if (String(found) === "deleted" && build)
+    await bull.withKeys(shared, (client, prefix) => client.srem(`${prefix}builds`, name));
+  if (String(found) !== "has jobs") return;
+  const jobs = await bull.withQueue(name, (queue) => queue.getJobs([...STATES], 0, STALE_SAMPLE - 1, true));
+  const checks = jobs.map(async (job) => {
+    const { runId, task, generation } = (job?.data ?? {}) as Partial<Ticket>;
+    if (runId === undefined) return;
+    const tickets = await runs.tickets(runId);
+    if (tickets.some((open) => open.task === task && open.generation === generation)) return;
+    // It throws for a newer release's run, whose tickets may be elsewhere.
+    await runs.read(runId);
+    await bull.withQueue(name, (queue) => queue.remove(job.id as string));
+  });
+  await Promise.all(checks.map((check) => check.catch(passOverNewer)));
 }

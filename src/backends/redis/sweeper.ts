@@ -1,11 +1,12 @@
 import { Deployment } from "../../engine/deployment.js";
 import type { Clock, Consumer, RunCheck } from "../../engine/ports/backend.js";
+import type { RunStore } from "../../engine/ports/run-store.js";
 import type { WorkerRegistry } from "../../engine/ports/workers.js";
 import type { Bull } from "./bull.js";
 import { NOW } from "./clock.js";
 import { type Keys, SHARDS } from "./keys.js";
 import type { Link } from "./link.js";
-import { deleteUnusedQueue, scanQueues } from "./queue-keys.js";
+import { scanQueues, tidyQueue } from "./queue-keys.js";
 import { script } from "./script.js";
 
 const SWEEP_INTERVAL = 5000;
@@ -74,6 +75,7 @@ export interface SweeperParts {
   readonly link: Link;
   readonly keys: Keys;
   readonly clock: Clock;
+  readonly runs: RunStore;
   readonly workers: WorkerRegistry;
   readonly onError: (error: Error) => void;
 }
@@ -173,10 +175,10 @@ export class Sweeper implements Consumer {
   }
 
   async #tidyQueues(notes: Notes): Promise<void> {
-    const { link, keys, bull } = this.#parts;
+    const { link, keys, bull, runs } = this.#parts;
     for (const [address, slot] of await link.masters()) {
       const [cursor, names] = await scanQueues(link, keys, slot, notes.get(address) ?? "0");
-      await Promise.all(names.map((name) => deleteUnusedQueue(bull, name.slice(1, -1))));
+      await Promise.all(names.map((name) => tidyQueue(bull, runs, name.slice(1, -1))));
       await this.#note(address, cursor);
     }
   }

@@ -47,7 +47,8 @@ local function markGone(id, at)
   if redis.call('ZREM', live, id) == 1 then redis.call('ZADD', gone, at, id) changed() end
 end
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', live, '-inf', now - ${HEARTBEAT_LIFE})) do
-  markGone(id, redis.call('ZSCORE', live, id))
+  -- After an outage of Redis all seem long gone, so each gets the time to be heard again.
+  markGone(id, math.max(redis.call('ZSCORE', live, id), now - ${GONE_GRACE - HEARTBEAT_LIFE}))
 end
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', gone, '-inf', now - ${GONE_GRACE})) do
   redis.call('ZREM', gone, id)

@@ -19,7 +19,7 @@ export interface Job {
   readonly queue: AnyQueue;
   readonly ticket: Ticket;
   readonly priority: Priority;
-  /** It continues a run, and so goes before the other jobs of its priority. Otherwise the order is first in, first out. */
+  /** It continues a run's work in this lane, and so goes before the other jobs of its priority. Otherwise the order is first in, first out. */
   readonly continues: boolean;
   /** If given, only a consumer of this build gets it. */
   readonly build?: string;
@@ -34,6 +34,11 @@ export type JobHandler = (ticket: Ticket, redelivered: boolean) => Promise<numbe
 export interface Consumer {
   /** Takes no more work, and waits for what is in hand. */
   stop(): Promise<void>;
+}
+
+export interface JobConsumer extends Consumer {
+  /** From now on it takes only the jobs of its build that consumers of other builds have passed over. */
+  takeOnlyPinned(): void;
 }
 
 export interface ConsumeOptions {
@@ -57,7 +62,7 @@ export interface JobQueue {
   /** A `dead` job is held, but will never be delivered. */
   stateOf(job: Job): Promise<"queued" | "dead" | "absent">;
   count(queue: AnyQueue): Promise<JobCounts>;
-  consume(queue: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<Consumer>;
+  consume(queue: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<JobConsumer>;
 }
 
 export interface Admission {

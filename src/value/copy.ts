@@ -10,6 +10,8 @@ import { BlobValue } from "./blob.js";
 
 /** A small value is copied in about the time that a few steps take. */
 const SMALL_BYTES = 64 * 1024;
+/** A new buffer costs the garbage collector more than copying into it does. */
+const SMALL_VIEW_BYTES = 2048;
 /** What an object's field and an array's element count as, by the time that copying them takes. */
 const FIELD_BYTES = 64;
 const ELEMENT_BYTES = 16;
@@ -213,7 +215,7 @@ class TreeCopy {
   }
 
   #copyView(view: ArrayBufferView): unknown {
-    if (view.byteLength <= this.#budget) {
+    if (view.byteLength <= Math.min(SMALL_VIEW_BYTES, this.#budget)) {
       this.#budget -= view.byteLength;
       return copyView(view);
     }

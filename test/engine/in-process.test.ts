@@ -15,13 +15,13 @@ it("runs a pipeline given by itself or by name, and says that it is not durable"
   await runtime.close();
 });
 
-it("passes large values by reference inside a stage, and frees each after its last reader", async () => {
+it("passes values by reference inside a stage, and frees each after its last reader", async () => {
   setFlagsFromString("--expose-gc");
   const collect = runInNewContext("gc");
   let weak: WeakRef<object>;
   const tidy = pipeline("tidy", none, (p) => {
     const frame = p.step("make", {}, () => {
-      const pixels = new Float32Array(100_000);
+      const pixels = new Float32Array(1000);
       weak = new WeakRef(pixels);
       return { pixels, width: 7 };
     });

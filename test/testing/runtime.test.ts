@@ -168,7 +168,7 @@ it.each([
   });
   const changing = shielded((p) => {
     const value = p.step("make", {}, make);
-    p.step("innocent", { value }, () => new Promise(setImmediate));
+    p.step("innocent", { value }, () => new Promise((resolve) => setImmediate(resolve)));
     return p.step("guilty", { value }, ({ value }) => void change(value));
   });
   await expect(testing(changing).run(changing, {})).rejects.toMatchObject({

@@ -29,17 +29,18 @@ export class ItemShare {
     return time > 0 && now < expiresAt;
   }
 
-  note(claim: Claim, startedAt: number, now: number): void {
+  /** `duration` must have its fraction, or quick items would cost nothing. */
+  note(claim: Claim, duration: number, now: number): void {
     if (!claim.spec.stages.some(({ spread }) => spread)) return;
     const credit = this.#creditFor(claim);
     if (isItem(claim)) {
-      credit.time = Math.max(credit.time - (now - startedAt), 0);
+      credit.time = Math.max(credit.time - duration, 0);
       return;
     }
     // Credit follows the queue's length, so that none is stored up to hold back a run that finds the queue short.
-    const waited = Math.max(startedAt - claim.readyAt, 0);
+    const waited = Math.max(now - duration - claim.readyAt, 0);
     const kept = now < credit.expiresAt ? credit.time : 0;
-    credit.time = Math.max(kept, Math.min(kept + (now - startedAt), waited * this.#slots));
+    credit.time = Math.max(kept, Math.min(kept + duration, waited * this.#slots));
     credit.expiresAt = Math.max(credit.expiresAt, now + waited);
   }
 

@@ -126,14 +126,13 @@ export class Processor {
     scheduleCheck();
     if (this.#lifetime.reason !== undefined) task.lifetime.abort(this.#lifetime.reason);
     const entry = { task, claimedAt: performance.now() };
-    const startedAt = now();
     this.#active.push(entry);
     try {
       return await task.process();
     } finally {
       this.#active.splice(this.#active.indexOf(entry), 1);
       this.#lastEndedAt = performance.now();
-      this.#host.itemShare.note(task.claim, startedAt, now());
+      this.#host.itemShare.note(task.claim, this.#lastEndedAt - entry.claimedAt, now());
       cancelCheck();
     }
   }

@@ -1,4 +1,4 @@
-import { setImmediate, setTimeout } from "node:timers/promises";
+import { setTimeout } from "node:timers/promises";
 import { expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
 import { enqueue } from "../../src/engine/lifecycle.js";
@@ -61,7 +61,9 @@ describeBackends("the order of work", (fresh) => {
     const [served, midway, submitted] = [[], gate(), gate()];
     const code = spread(async (name) => {
       if (served.push(name) === 50) midway.open();
-      await (served.length >= 50 ? submitted.opened : setImmediate());
+      if (served.length >= 50) await submitted.opened;
+      // In memory, items that wait for nothing would all end within one turn of the event loop.
+      await setTimeout(1);
     });
     const runtime = await deploy(fresh(), [code], { concurrency: 2 });
     const wide = await runtime.submit(code, ["wide", 400], { priority });

@@ -43,6 +43,16 @@ describeWith([redisServer], "a wrong clock", () => {
     expect(await waiting.info()).toMatchObject({ status: "queued" });
   });
 
+  it("that is slow, on the only worker left, puts off no parked job", async () => {
+    const { url, client } = await ownRedis();
+    const { child } = await troubledWorker({ url });
+    const parked = await runtimeOn(redis(url)).submit("troubled", { park: child.pid }, { priority: "batch" });
+    await expect.poll(() => client.keys("*:delayed"), { timeout: 20_000 }).not.toEqual([]);
+    child.kill("SIGKILL");
+    const heir = await troubledWorker({ url, skew: -SKEW });
+    expect(await parked.result()).toBe(heir.child.pid);
+  });
+
   it.each([SKEW, -SKEW])("on a submitter (%i ms) changes no deadline", async (skew) => {
     const { url } = await ownRedis();
     await troubledWorker({ url });

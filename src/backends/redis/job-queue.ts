@@ -42,8 +42,8 @@ interface JobData extends Ticket {
 }
 
 /**
- * BullMQ's own call searches the whole queue. BullMQ also times a delay by the clock of the worker that set it, and one
- * that is fast puts the job off by that much more: such a job is made due here. A score is the time, times 2^12.
+ * BullMQ's own call searches the whole queue. BullMQ also times a delay by workers' clocks, so one that is fast as it sets
+ * the delay, or slow as it waits, puts the job off. Such a job is made due here, by any clock. A score is the time, times 2^12.
  */
 const readState = script<Buffer>(
   "jobState",
@@ -52,8 +52,8 @@ local job, delayed = unpack(KEYS)
 local added, finished, delay = unpack(redis.call('HMGET', job, 'timestamp', 'finishedOn', 'delay'))
 if not added then return 'absent' end
 if finished then return 'dead' end
-local due = tonumber(redis.call('ZSCORE', delayed, ARGV[1]) or 0) / 2^12
-if due > now + tonumber(delay or 0) + 1000 then redis.call('ZADD', delayed, string.format('%.0f', now * 2^12), ARGV[1]) end
+local score = redis.call('ZSCORE', delayed, ARGV[1])
+if score and (score / 2^12 < now or score / 2^12 > now + (delay or 0) + 1000) then redis.call('ZADD', delayed, 0, ARGV[1]) end
 return 'queued'`,
 );
 

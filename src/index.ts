@@ -12,6 +12,7 @@ export { type ErrorCode, type ErrorInfo, TensorlaneError } from "./core/errors.j
 export type { TlsOptions } from "./core/net/tls-options.js";
 export type { Datatype, Shape, TensorData } from "./core/tensor/tensor.js";
 export { Tensor } from "./core/tensor/tensor.js";
+export type { Duration } from "./core/util/duration.js";
 export { BlobValue } from "./core/value/blob.js";
 export { stringifyValue } from "./core/value/json.js";
 export type { RunEvent } from "./engine/events.js";
@@ -19,6 +20,7 @@ export type { Backend } from "./engine/ports/backend.js";
 export type { RunStatus } from "./engine/record.js";
 export type { RunFilter, RunInfo } from "./engine/run/info.js";
 export type { SubmitOptions } from "./engine/run/submit.js";
+export type { OpenWait, WaitInfo } from "./engine/run/waits.js";
 export type { DownloadProgress } from "./models/calls/sources.js";
 export type { TritonOptions } from "./models/triton/options.js";
 export type { Logger } from "./observe/log.js";

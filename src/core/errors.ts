@@ -24,7 +24,7 @@ export type ErrorCode =
   | "worker_crashed"
   /** The queue is too deep, or Redis too full, to take a new run. */
   | "overloaded"
-  /** An idempotency key was reused with another input, or a run is in no state to be retried. */
+  /** An idempotency key was reused with another input, a run is in no state to be retried, or a wait takes no more answers. */
   | "conflict"
   /** Stored data comes from a newer Tensorlane. */
   | "unsupported_version"
@@ -40,7 +40,7 @@ export type ErrorCode =
   | "cancelled"
   /** A value, body or file is over a limit. The message names the limit. */
   | "too_large"
-  /** There is no such run, pipeline or model. */
+  /** There is no such run, wait, pipeline or model. */
   | "not_found";
 
 /** An error as it is stored, logged and printed, with no secret in its message. */
@@ -65,11 +65,21 @@ export class TensorlaneError extends Error {
   readonly code: ErrorCode;
   /** The path of the step that failed, if one did. */
   readonly step: string | undefined;
+  /**
+   * How long to wait before the step is tried again: a duration, or the text of a `Retry-After` header. An `unavailable`
+   * error is always tried again, and others if the step has `retry`.
+   */
+  declare readonly retryAfter?: number | string;
 
-  constructor(code: ErrorCode, message: string, options: { step?: string; cause?: unknown } = {}) {
+  constructor(
+    code: ErrorCode,
+    message: string,
+    options: { step?: string; cause?: unknown; retryAfter?: number | string | null } = {},
+  ) {
     super(message, options.cause === undefined ? undefined : { cause: options.cause });
     this.code = code;
     this.step = options.step;
+    if (options.retryAfter) this.retryAfter = options.retryAfter;
   }
 
   /** Returns the error as plain data, with secrets hidden in its message. */

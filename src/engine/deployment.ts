@@ -1,6 +1,7 @@
 /** A snapshot of the worker registry, and the routing decisions that follow from it. */
 import { sha256Hex } from "../core/util/hash.js";
 import { type Manifest, pinsRuns } from "../plan/manifest.js";
+import { lanesIn } from "../plan/plan.js";
 import {
   type Connection,
   GONE_GRACE,
@@ -107,7 +108,7 @@ export function describeServed({ manifest, build, lanes }: ServedPlan): Omit<Wor
 }
 
 export function lanesOf({ stages }: Manifest): string[] {
-  return [...new Set(stages.unfused.map(({ lane }) => lane))];
+  return lanesIn(stages.unfused);
 }
 
 function isOn(plan: WorkerPlan, { fingerprint, lane, build = plan.build }: Route): boolean {

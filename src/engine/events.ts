@@ -10,7 +10,7 @@ interface InStage {
   readonly stage: string;
   /** Counts from 1, through retries and crashes. */
   readonly attempt: number;
-  /** The position in each enclosing map, outermost first. */
+  /** The position in each enclosing map and loop, outermost first. */
   readonly index?: readonly number[];
 }
 
@@ -26,6 +26,16 @@ type LastEventBody<Output = unknown> =
 export type StepEventDetail =
   | { readonly type: "step.started" }
   | { readonly type: "step.skipped" }
+  /**
+   * A sleep has begun, or the wait with the id `wait` has opened. It lasts at most `until` then, in milliseconds since 1970.
+   * With `error`, the wait has opened again, because its schema refused an answer.
+   */
+  | {
+      readonly type: "step.waiting";
+      readonly until: number;
+      readonly wait?: string;
+      readonly error?: ErrorInfo;
+    }
   /** A value from `ctx.emit`, or one reply of a streaming model. */
   | { readonly type: "step.partial"; readonly value: unknown }
   /** It has a `value` if the step has the option `emit`. */
@@ -41,7 +51,7 @@ export type EventBody<Output = unknown> =
   /** A model or a resource is unavailable, and the run waits for it. */
   | { readonly type: "run.waiting"; readonly reason: string; readonly step?: string }
   | (StepEventDetail & OfStep)
-  /** Supersedes the earlier events of this stage or, with `index`, of that item of a spread map. */
+  /** Supersedes the earlier events of this stage or, with `index`, those whose own index starts with it. */
   | ({ readonly type: "stage.retried" } & InStage)
   /** The log is full. Later events have no `value`; the last one still has its `output`. */
   | { readonly type: "log.truncated" }

@@ -8,7 +8,7 @@ import { hasCode, messageOf } from "../core/errors.js";
 import { Interruption } from "./errors.js";
 import type { Connection, Consumer, RunCheck } from "./ports/backend.js";
 import type { ObjectRef, ObjectStore } from "./ports/object-store.js";
-import { LARGE_INPUT_BYTES, type RunStore } from "./ports/run-store.js";
+import { ANSWER_PREFIX, LARGE_INPUT_BYTES, type RunStore } from "./ports/run-store.js";
 import { hasEnded } from "./record.js";
 import { decodePointer, pointersIn, RunObjects } from "./run-objects.js";
 
@@ -102,13 +102,28 @@ export function offloadLargeValues(
       const { runId } = lease;
       const large = largeOf(commit.values);
       if (large.size > 0 && !(await runs.holds(lease))) return undefined;
-      // An item's result overwrites the item, and a retry of a spread map writes its items again.
-      const overwrites = commit.advance.kind === "item" || commit.advance.kind === "spread";
-      const replaced = overwrites ? await recordedAs(runId, [...commit.values.keys()]) : [];
+      const { close, withdraw, range } = commit.advance;
+      const names = [
+        // An item's result overwrites the item, and the retry of a map of version 1 writes its items again.
+        ...(range !== undefined || lease.task.includes(".") ? commit.values.keys() : []),
+        ...(close === undefined ? [] : await runs.namesUnder(runId, close)),
+        ...(withdraw === undefined ? [] : [ANSWER_PREFIX + withdraw]),
+      ];
+      const replaced = names.length > 0 ? await recordedAs(runId, names) : [];
       const pointers = large.size > 0 ? await parkOnOutage(objects.upload(runId, large)) : [];
       const ready = await runs.commit(lease, { ...commit, values: new Map([...commit.values, ...pointers]) });
       deleteUnused(runId, ready === undefined ? [...replaced, ...pointersIn(pointers)] : replaced);
       return ready;
+    },
+
+    async answer(runId, answer) {
+      const name = ANSWER_PREFIX + answer.id;
+      const large = largeOf(new Map([[name, answer.bytes]]));
+      if (large.size === 0) return runs.answer(runId, answer);
+      const pointers = await objects.upload(runId, large);
+      const outcome = await runs.answer(runId, { ...answer, bytes: pointers.get(name) as Uint8Array });
+      if (outcome?.status !== "stored") deleteUnused(runId, pointersIn(pointers));
+      return outcome;
     },
 
     async end(runId, end, lease) {
@@ -127,10 +142,10 @@ export function offloadLargeValues(
 
     /** Downloads the values, so that a retry writes objects of its own. */
     async readCheckpoints(runId) {
-      const { values, doneStages } = await runs.readCheckpoints(runId);
+      const { values, ...rest } = await runs.readCheckpoints(runId);
       const contents = await objects.download(values.values());
       const names = [...values.keys()];
-      return { doneStages, values: new Map(contents.map((bytes, index) => [names[index] as string, bytes])) };
+      return { ...rest, values: new Map(contents.map((bytes, index) => [names[index] as string, bytes])) };
     },
 
     /** Deletes the objects first: if the object store is down, the run is still there to be deleted again. */

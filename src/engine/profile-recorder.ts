@@ -21,7 +21,10 @@ export interface StepEntry extends Writable<StepProfile> {
   readonly listed: boolean;
 }
 
-export type JobFacts = Pick<JobProfile, "stage" | "part" | "lane" | "worker" | "attempt" | "readyAt">;
+export type JobFacts = Pick<
+  JobProfile,
+  "stage" | "part" | "index" | "lane" | "worker" | "attempt" | "readyAt"
+>;
 
 /** Times one attempt at one job, and its steps. */
 export class JobRecorder {
@@ -88,7 +91,20 @@ export class JobRecorder {
     const earlier = this.#executions.get(step) ?? 0;
     this.#executions.set(step, earlier + 1);
     const early = earlier < MAX_LISTED;
-    const entry: StepEntry = {
+    const entry = this.entry(step, kind, index, after, early);
+    if (entry.listed) this.#steps.push(entry);
+    return entry;
+  }
+
+  /** An entry that the profile leaves out, unless `start` made it. */
+  entry(
+    step: string,
+    kind: Node["kind"],
+    index: readonly number[],
+    after?: string,
+    early = false,
+  ): StepEntry {
+    return {
       step,
       kind,
       index,
@@ -107,8 +123,6 @@ export class JobRecorder {
       early,
       listed: early && this.#kept,
     };
-    if (entry.listed) this.#steps.push(entry);
-    return entry;
   }
 
   end(entry: StepEntry, error?: StepProfile["error"]): void {
@@ -133,6 +147,7 @@ export class JobRecorder {
     return {
       stage: facts.stage,
       part: facts.part,
+      index: facts.index,
       lane: facts.lane,
       worker: facts.worker,
       attempt: facts.attempt,

@@ -78,8 +78,10 @@ export interface UnlistedSteps {
 export interface JobProfile {
   /** The name of the stage that it ran. */
   readonly stage: string;
-  /** Of a spread map: an item's position, or the gathering of the items. */
-  readonly part?: number | "join";
+  /** The position of the item or round that it starts. `"join"` gathers a map's items, or ends a wait or a sleep. */
+  readonly part?: number | "join" | "timeout";
+  /** Its position in each enclosing map and loop, outermost first. */
+  readonly index?: readonly number[];
   /** The lane of that stage. */
   readonly lane: string;
   /** `HOST:PID`. */

@@ -1,8 +1,7 @@
-/** What is stored about a run, and the ids of its tasks. */
+/** What is stored about a run. */
 import type { ErrorInfo } from "../core/errors.js";
 import type { TraceHeaders } from "../core/util/trace-headers.js";
 import type { AllowList } from "../core/value/allow-list.js";
-import { DEFAULT_LANE } from "../pipeline/graph.js";
 import type { Priority, Retention } from "../pipeline/options.js";
 import type { Enrolment } from "../plan/manifest.js";
 import type { Stage } from "../plan/plan.js";
@@ -16,7 +15,7 @@ export type RunStatus = (typeof RUN_STATUSES)[number];
 
 /** The part of a run's record that is fixed when it is submitted, or moves. Times are milliseconds since 1970. */
 export interface RunSpec {
-  /** Version 1 has neither `pins` nor `byName`, and `generation` and `kept` only once it has moved. */
+  /** Version 1 has no `pins`, `byName`, `sliding` or child plans, and `generation` and `kept` only once it has moved. */
   readonly version: 1 | typeof RECORD_VERSION;
   readonly id: string;
   readonly pipeline: string;
@@ -26,6 +25,8 @@ export interface RunSpec {
   readonly labels: Readonly<Record<string, string>>;
   readonly createdAt: number;
   readonly deadline: number;
+  /** Its deadline is the default one, which starts again whenever the run makes progress. */
+  readonly sliding?: true;
   readonly retention: Retention;
   readonly hasEndHook: boolean;
   /** As in `Manifest`, which is stored only once the plan has had a worker. */
@@ -90,6 +91,12 @@ export interface RunRecord {
   readonly startedAt?: number;
   readonly endedAt?: number;
   readonly error?: ErrorInfo;
+  /** When a task was last recorded or woken. */
+  readonly progressAt?: number;
+  /** How many of its open tasks sleep until a time or an answer. */
+  readonly asleep?: number;
+  /** How many of those an answer would wake. */
+  readonly waits?: number;
   /** The outage that has parked it. */
   readonly waitingFor?: string;
   /** For a batch run, also the resources and weights that it read, under `RESOURCE_PREFIX` and `WEIGHTS_PREFIX`. */
@@ -117,62 +124,10 @@ export function newestFirst(a: ListPosition, b: ListPosition): number {
   return b.createdAt - a.createdAt || Number(a.id < b.id) - Number(a.id > b.id);
 }
 
-export function laneOf({ stages }: RunSpec, task: TaskId): string {
-  return stages[task === END_TASK ? 0 : parseStageTask(task).stage]?.lane ?? DEFAULT_LANE;
+/** When a run fails unless it makes progress after `progressAt`. */
+export function deadlineOf({ deadline, createdAt, sliding }: RunSpec, progressAt = createdAt): number {
+  return sliding ? deadline + Math.max(progressAt - createdAt, 0) : deadline;
 }
 
 /** A run lists the resources that it read among its models, under this prefix. */
 export const RESOURCE_PREFIX = "resource/";
-
-/**
- * A task is the work of one job. Its id, which is stored, is one of:
- *
- *     "2"       stage 2; for a spread map, fanning out its items
- *     "2.17"    item 17 of that map
- *     "2.join"  gathering its items
- *     "end"     the pipeline's onEnd
- *     "webhook" delivering the run's webhook
- */
-export type TaskId = string;
-
-export const FIRST_TASK: TaskId = "0";
-export const END_TASK: TaskId = "end";
-export const WEBHOOK_TASK: TaskId = "webhook";
-
-export function isStageTask(id: TaskId): boolean {
-  return id !== END_TASK && id !== WEBHOOK_TASK;
-}
-
-export interface StageTask {
-  readonly stage: number;
-  readonly part: "whole" | "join" | number;
-}
-
-export function stageTaskId({ stage, part }: StageTask): TaskId {
-  return part === "whole" ? `${stage}` : `${stage}.${part}`;
-}
-
-/** How far a spread map has got. */
-export interface SpreadCounts {
-  readonly width: number;
-  /** The most items that may be open at once. */
-  readonly window: number;
-  handedOut: number;
-  started: number;
-  recorded: number;
-}
-
-/**
- * How many more items to open. Only a few wait in the queue at a time, so that other runs' jobs can run between them;
- * each that starts opens the next. More may wait as more run, to keep many workers fed. Redis has this rule in Lua.
- */
-export function itemsToOpen({ width, window, handedOut, started, recorded }: SpreadCounts): number {
-  const mayWait = Math.ceil(4 * Math.sqrt(Math.max(started - recorded, 1)));
-  return Math.max(Math.min(width, recorded + window, started + mayWait) - handedOut, 0);
-}
-
-export function parseStageTask(id: TaskId): StageTask {
-  if (!id.includes(".")) return { stage: Number(id), part: "whole" };
-  const [stage, part] = id.split(".");
-  return { stage: Number(stage), part: part === "join" ? part : Number(part) };
-}

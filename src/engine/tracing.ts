@@ -26,9 +26,10 @@ import type { Scope, StepSite } from "./interpret/step.js";
 import type { ModelCall } from "./ports/inference.js";
 import type { Claim, Commit, RunStore } from "./ports/run-store.js";
 import type { StepEntry } from "./profile-recorder.js";
-import { END_TASK, FIRST_TASK, laneOf, parseStageTask, type RunSpec } from "./record.js";
+import type { RunSpec } from "./record.js";
+import { END_TASK, FIRST_TASK, isAmongFirst, placeOf } from "./task-id.js";
 
-/** Of a spread map's items, only the first have spans, and one that fails the run. */
+/** Of the items and rounds that are jobs, only the first have spans, and one that fails the run. */
 const TRACED_ITEMS = 100;
 /** Among a run's values: the span of its first job, where the submitter gave it no trace. */
 const ROOT_KEY = "$trace";
@@ -85,8 +86,7 @@ export class JobSpan {
   async #runTraced<T>(work: () => Promise<T>): Promise<T> {
     const { spec, lease } = this.#claim;
     const parent = (this.#parent = contextFrom(spec.trace ?? (await this.#loadRoot())));
-    const { part } = parseStageTask(lease.task);
-    if (typeof part === "number" && part >= TRACED_ITEMS) return context.with(parent, work);
+    if (!isAmongFirst(placeOf(spec, lease.task), TRACED_ITEMS)) return context.with(parent, work);
     const span = (this.#span = this.#start());
     return within(span, parent, "unavailable", () => {
       // With no context manager, each step would begin a trace of its own.
@@ -121,14 +121,14 @@ export class JobSpan {
 
   #start(startTime?: number): Span {
     const { spec, lease, crashes } = this.#claim;
-    const { stage, part } = parseStageTask(lease.task);
+    const { stage, index } = placeOf(spec, lease.task);
     const attributes = messaging("process", spec);
     attributes["messaging.message.id"] = `${spec.id}.${lease.task}`;
-    attributes["tensorlane.stage"] = lease.task === END_TASK ? "onEnd" : spec.stages[stage]?.name;
-    attributes["tensorlane.lane"] = laneOf(spec, lease.task);
+    attributes["tensorlane.stage"] = lease.task === END_TASK ? "onEnd" : stage?.name;
+    attributes["tensorlane.lane"] = stage?.lane;
     attributes["tensorlane.attempt"] = crashes + 1;
     attributes["tensorlane.queue_wait_ms"] = this.#waited;
-    if (typeof part === "number") attributes["tensorlane.index"] = [part];
+    if (index.length > 0) attributes["tensorlane.index"] = [...index];
     const options = { kind: SpanKind.CONSUMER, attributes, startTime };
     return startSpan(`process ${spec.pipeline}`, options, this.#parent);
   }

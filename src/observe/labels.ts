@@ -4,7 +4,7 @@ import type { JobProfile } from "../engine/profile.js";
 
 export function jobLabel({ stage, part }: JobProfile): string {
   if (part === undefined) return stage;
-  return part === "join" ? `${stage} (join)` : stage + indexLabel([part]);
+  return typeof part === "string" ? `${stage} (${part})` : stage + indexLabel([part]);
 }
 
 export function indexLabel(index: readonly number[]): string {

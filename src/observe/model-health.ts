@@ -7,12 +7,12 @@ import { messageOf } from "../core/errors.js";
 import { OncePerKey } from "../core/util/async.js";
 import { Lifetime } from "../core/util/lifetime.js";
 import { redact } from "../core/util/secrets.js";
-import type { LoadedPlan } from "../engine/interpret/stage.js";
+import type { LoadedPlan } from "../engine/interpret/loaded-plan.js";
 import type { HealthReport } from "../engine/ports/backend.js";
 import type { Inference, ModelHealth } from "../engine/ports/inference.js";
 import { RESOURCE_PREFIX } from "../engine/record.js";
 import type { ResourcePool } from "../engine/task/resources.js";
-import { graphsIn, modelsOf } from "../pipeline/graph.js";
+import { graphsIn } from "../pipeline/graph.js";
 import { type Model, modelKey } from "../pipeline/model.js";
 import type { Versioning } from "../pipeline/resource.js";
 
@@ -28,7 +28,7 @@ export async function probeModels(
 ): Promise<HealthReport> {
   const asked = new OncePerKey<Model, ModelHealth>();
   const entries = plans.flatMap((plan) =>
-    modelsOf(plan.nodesIn(lanes)).map(async (model) => ({
+    Array.from(plan.modelsIn(lanes).keys(), async (model) => ({
       pipeline: plan.manifest.pipeline,
       fingerprint: plan.manifest.fingerprint,
       model: modelKey(model),

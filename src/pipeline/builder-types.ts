@@ -1,6 +1,8 @@
 /** The public types of `p`, the builder. builder.ts implements it. */
 
+import type * as z from "zod";
 import type { Datatype, Shape, Tensor } from "../core/tensor/tensor.js";
+import type { Duration } from "../core/util/duration.js";
 import type { Finished, GuardContext, ItemResult, StepContext } from "./context.js";
 import type { Pipeline } from "./graph.js";
 import type { Model, OutputsOf, TensorSpec, TensorSpecs } from "./model.js";
@@ -25,6 +27,29 @@ interface StreamOptions<Reply, Part, Value> extends InferOptions<NoInfer<Awaited
   readonly map?: (reply: Reply) => Part;
   /** Turns the list of parts into the node's value. */
   readonly reduce?: (parts: Awaited<Part>[]) => Value;
+}
+
+interface LoopOptions<State, Args> extends NodeOptions<State> {
+  /** Called after each round. The loop ends with the first state for which it returns true. */
+  readonly until: (state: State, args: Resolved<Args>) => boolean | PromiseLike<boolean>;
+  /** The most rounds that it may take, up to 1,000,000. */
+  readonly max: Arg<number>;
+  /** References and constants for `until`. */
+  readonly args?: Args;
+  /** After `max` rounds, `"fail"`, the default, fails with `step_failed`, and `"return"` returns the last state. */
+  readonly onMax?: "fail" | "return";
+}
+
+interface WaitOptions<Answer extends z.ZodType, Otherwise>
+  extends Omit<NodeOptions<NoInfer<z.output<Answer> | Resolved<Otherwise>>>, "timeout"> {
+  /** Parses the answer. One that does not fit is refused, and the wait stays open. */
+  readonly answer: Answer;
+  /** The wait's id, which must be unique in the run. An answer to it may come before the wait opens. */
+  readonly key?: Arg<string | number>;
+  /** How long it stays open. Default: 7 days. */
+  readonly timeout?: Arg<Duration>;
+  /** The value if nobody answers in time. Without it, the wait then fails with `deadline_exceeded`. */
+  readonly otherwise?: Otherwise;
 }
 
 /**
@@ -145,8 +170,8 @@ export interface Builder<Resources = unknown> {
   ): Ref<SplitResult<Branches>>;
 
   /**
-   * Runs another pipeline as part of this run. Its input is parsed by its schema. Its own checkpoints, lanes and
-   * `onEnd` do not apply.
+   * Runs another pipeline as part of this run. Its input is parsed by its schema. It keeps its checkpoints and lanes,
+   * and all its callers share its `limits`. Its `onEnd` does not apply.
    *
    * @example
    * const { loud } = p.call("shout", shout, { text });
@@ -157,7 +182,63 @@ export interface Builder<Resources = unknown> {
     input: NoInfer<DeepArg<Input>>,
     options?: NodeOptions<NoInfer<Output>>,
   ): Ref<Output>;
+
+  /**
+   * Declares nodes under a name of their own, so that a fragment can be used twice. Its options apply to them as a whole.
+   *
+   * @example
+   * const loud = p.group("title", (p) => p.step("upper", { text }, ({ text }) => text.toUpperCase()));
+   */
+  group<Result>(
+    name: string,
+    body: (p: Builder<Resources>) => Result,
+    options?: NodeOptions<NoInfer<Resolved<Result>>>,
+  ): Ref<Resolved<Result>>;
+
+  /**
+   * Runs `body` again and again, each time on the state that it last returned. `round` counts from 0. With a `checkpoint`
+   * in the body, a crash repeats only the round that it interrupted.
+   *
+   * @example
+   * const halved = p.loop("halve", amount, (p, n) => p.step("half", n, (n) => n / 2), { until: (n) => n < 1, max: 64 });
+   */
+  loop<Initial, State = Widened<Resolved<Initial>>, const Args = undefined>(
+    name: string,
+    initial: Initial,
+    body: (p: Builder<Resources>, state: Ref<NoInfer<State>>, round: Ref<number>) => DeepArg<NoInfer<State>>,
+    options: LoopOptions<NoInfer<State>, Args>,
+  ): Ref<State>;
+
+  /**
+   * Waits for someone to answer, with `run.answer`, and holds no worker meanwhile. `shown` is what they need to see, and
+   * must be serialisable. With no `key`, the wait's id is a digest of its path, its index and `shown`.
+   *
+   * @example
+   * const approved = p.wait("approve", { amount }, { answer: z.boolean(), timeout: "2d", otherwise: false });
+   */
+  wait<Answer extends z.ZodType, const Otherwise = never>(
+    name: string,
+    shown: unknown,
+    options: WaitOptions<Answer, Otherwise>,
+  ): Ref<z.output<Answer> | Resolved<NoInfer<Otherwise>>>;
+
+  /**
+   * Returns `after`, once that is ready and `duration` has then passed. It holds no worker meanwhile. Only the nodes
+   * that read its value wait for it.
+   *
+   * @example
+   * const later = p.sleep("cool off", "10m", amount);
+   */
+  sleep<After = undefined>(
+    name: string,
+    duration: Arg<Duration>,
+    after?: After,
+    options?: Pick<NodeOptions<NoInfer<Resolved<After>>>, "lane" | "emit">,
+  ): Ref<Resolved<After>>;
 }
+
+/** A loop that starts from `0` or `false` has a state of `number` or `boolean`. */
+type Widened<T> = T extends string ? string : T extends number ? number : T extends boolean ? boolean : T;
 
 /** The builder at the top level of a pipeline, which also has `guard`. */
 export interface PipelineBuilder<Resources = unknown, Output = never> extends Builder<Resources> {

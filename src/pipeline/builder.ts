@@ -1,6 +1,8 @@
 /** Runs a user's builder function, and records the nodes that it declares. Its public types are in builder-types.ts. */
 
+import type * as z from "zod";
 import { TensorlaneError } from "../core/errors.js";
+import { toMilliseconds } from "../core/util/duration.js";
 import { sha256Hex } from "../core/util/hash.js";
 import { isPlainObject, kindOf } from "../core/util/objects.js";
 import type { PipelineBuilder } from "./builder-types.js";
@@ -13,6 +15,7 @@ import {
   type GuardDetail,
   graphOf,
   INPUT,
+  type LoopDetail,
   type Node,
   type NodeDetail,
   outsideReads,
@@ -22,11 +25,15 @@ import {
 import { allOutputs, type Model } from "./model.js";
 import type { MapOptions, NodeOptions, Sequence } from "./options.js";
 import { createRef, slotsOf, type Template, targetOf, toTemplate, uniqueSlots } from "./ref.js";
+import { type Refuse, roundsOf, sleepTimeOf, waitKeyOf, waitTimeOf } from "./settings.js";
 
 /** A user's builder function, without its types. */
-export type Build = (p: BlockBuilder, parameter: unknown) => unknown;
+export type Build = (p: BlockBuilder, ...parameters: unknown[]) => unknown;
 type Options = NodeOptions<unknown>;
 type CallOptions = Options & { parameters?: unknown; sequence?: unknown };
+type LoopOptions = Options & { until?: LoopDetail["until"]; max?: unknown; args?: unknown; onMax?: unknown };
+type WaitOptions = Omit<Options, "timeout"> &
+  Partial<Record<"answer" | "key" | "timeout" | "otherwise", unknown>>;
 
 interface Draft {
   readonly paths: Set<string>;
@@ -47,20 +54,26 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
   readonly #prefix: string;
   readonly #nodes: Node[] = [];
   readonly #scope = { open: true };
+  /** Whether it is inside a map or a loop. */
+  readonly #repeats: boolean;
   #lastGuard: string | undefined;
 
-  constructor(draft: Draft, prefix: string) {
+  constructor(draft: Draft, prefix: string, repeats = false) {
     this.#draft = draft;
     this.#prefix = prefix;
+    this.#repeats = repeats;
   }
 
-  build(build: Build, parameter: string, label: string): Block {
+  /** With `fields`, the function gets those fields of the parameter, each as an argument. */
+  build(build: Build, parameter: string, label: string, fields?: readonly string[]): Block {
     // Before it runs, since `while (ref)` would never end.
     this.#draft.checkConditions(build);
     const outer = this.#draft.active;
     this.#draft.active = this;
     try {
-      const returned = build(this, createRef({ source: parameter, path: [], scope: this.#scope, label }));
+      const whole = { source: parameter, path: [], scope: this.#scope, label };
+      const targets = fields?.map((field) => ({ ...whole, path: [field], label: `${label}'s ${field}` }));
+      const returned = build(this, ...(targets ?? [whole]).map((target) => createRef(target)));
       if (returned instanceof Promise) {
         returned.catch(() => {});
         throw definitionError("A builder function must not be async. Await inside a step instead.");
@@ -110,7 +123,7 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
   map(name: string, list: unknown, body: Build, options: MapOptions<unknown> = {}): unknown {
     return this.#add(name, list, options, (path) => ({
       kind: "map",
-      body: this.#block(path, body, "item"),
+      body: this.#inside(path, true).build(callable(path, body), `${path}/$item`, `${path}'s item`),
       concurrency: options.concurrency,
       spread: options.spread === true,
       collect: options.onError === "collect",
@@ -173,6 +186,56 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
     return this.#add(name, input, options, () => ({ kind: "call", graph: graphOf(pipeline) }));
   }
 
+  group(name: string, body: Build, options?: Options): unknown {
+    return this.#add(name, undefined, options, (path) => ({ kind: "group", body: this.#block(path, body) }));
+  }
+
+  loop(name: string, initial: unknown, body: Build, options: LoopOptions = {}): unknown {
+    const { until, max, args, onMax = "fail" } = options;
+    return this.#add(name, { initial, max, args }, options, (path) => {
+      const refuse = refuser(path);
+      if (targetOf(max) === undefined) roundsOf(max, refuse);
+      if (onMax !== "fail" && onMax !== "return") refuse('needs onMax to be "fail" or "return"');
+      return {
+        kind: "loop",
+        until: typeof until === "function" ? until : refuse("needs until, such as (state) => state.done"),
+        returnsAtMax: onMax === "return",
+        body: this.#inside(path, true).build(callable(path, body), `${path}/$round`, path, [
+          "state",
+          "round",
+        ]),
+      };
+    });
+  }
+
+  wait(name: string, shown: unknown, { timeout, ...options }: WaitOptions = {}): unknown {
+    const { answer, key, otherwise } = options;
+    return this.#add(name, { shown, key, timeout, otherwise }, options, (path) => {
+      const refuse = refuser(path);
+      if (typeof (answer as z.ZodType | undefined)?.safeParseAsync !== "function")
+        refuse("needs a zod schema for its answer, such as { answer: z.boolean() }");
+      if (targetOf(timeout) === undefined) waitTimeOf(timeout, refuse);
+      const isConstant = key !== undefined && targetOf(key) === undefined;
+      if (isConstant && this.#repeats)
+        refuse(
+          "repeats, so one answer to its constant key would settle every question. Compute the key in a step, or leave it out",
+        );
+      return {
+        kind: "wait",
+        answer: answer as z.ZodType,
+        key: isConstant ? waitKeyOf(key, refuse) : key === undefined ? undefined : true,
+        hasOtherwise: otherwise !== undefined,
+      };
+    });
+  }
+
+  sleep(name: string, duration: unknown, after?: unknown, options?: Options): unknown {
+    return this.#add(name, { duration, after }, options, (path) => {
+      if (targetOf(duration) === undefined) sleepTimeOf(duration, refuser(path));
+      return { kind: "sleep" };
+    });
+  }
+
   #add(
     name: string,
     args: unknown,
@@ -182,7 +245,7 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
     const path = this.#reservePath(name);
     const template = toTemplate(args);
     const detail = describe(path);
-    checkNodeOptions(path, detail.kind, options ?? {}, this.#prefix === "");
+    checkNodeOptions(path, detail.kind, options ?? {});
     const { lane, checkpoint, emit, retry, timeout } = options ?? {};
     this.#nodes.push(
       Object.freeze({
@@ -192,7 +255,13 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
         reads: uniqueSlots([...slotsOf(template), ...blocksOf(detail).flatMap(outsideReads)]),
         guard: this.#lastGuard,
         declaredAt: declarationStack(),
-        options: Object.freeze({ lane, checkpoint, emit, retry, timeout }),
+        options: Object.freeze({
+          lane,
+          checkpoint,
+          emit,
+          retry: retry && { attempts: retry.attempts, backoff: toMilliseconds(retry.backoff ?? 0) },
+          timeout: timeout === undefined ? undefined : toMilliseconds(timeout),
+        }),
       }),
     );
     const outputs = detail.kind === "infer" ? Object.keys(allOutputs(detail.model)) : undefined;
@@ -216,10 +285,19 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
     return path;
   }
 
-  #block(path: string, build: Build, parameter = "value"): Block {
-    const builder = new BlockBuilder(this.#draft, `${path}/`);
-    return builder.build(callable(path, build), `${path}/$${parameter}`, `${path}'s ${parameter}`);
+  #block(path: string, build: Build): Block {
+    return this.#inside(path).build(callable(path, build), `${path}/$value`, `${path}'s value`);
   }
+
+  #inside(path: string, repeats = this.#repeats): BlockBuilder {
+    return new BlockBuilder(this.#draft, `${path}/`, repeats);
+  }
+}
+
+function refuser(path: string): Refuse {
+  return (problem) => {
+    throw definitionError(`Step "${path}" ${problem}.`);
+  };
 }
 
 /** Records on each model call of a block which of its outputs are read, so that only those are fetched. */

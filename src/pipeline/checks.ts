@@ -1,6 +1,7 @@
 /** Validates the names and options in a declaration. Every failure is `invalid_definition`. */
 
 import { TensorlaneError } from "../core/errors.js";
+import { A_DURATION, toMilliseconds } from "../core/util/duration.js";
 import { type Complete, type KeysOf, rejectUnknownNames } from "../core/util/option-names.js";
 import type { NodeKind } from "./graph.js";
 import type { MapOptions } from "./options.js";
@@ -11,6 +12,9 @@ const OPTIONS_BY_KIND: Partial<Record<NodeKind, readonly string[]>> = {
   infer: [...NODE_OPTIONS, ...CALL_OPTIONS],
   stream: [...NODE_OPTIONS, ...CALL_OPTIONS, "map", "reduce"],
   map: [...NODE_OPTIONS, "concurrency", "spread", "onError"],
+  loop: [...NODE_OPTIONS, "until", "max", "args", "onMax"],
+  wait: [...NODE_OPTIONS, "answer", "key", "otherwise"],
+  sleep: ["lane", "emit"],
 };
 
 export function definitionError(message: string): TensorlaneError {
@@ -44,39 +48,27 @@ export function checkDeclaredNames<Options extends object, const Names extends r
   rejectUnknownNames(owner, options, known, "invalid_definition");
 }
 
-export function checkNodeOptions(
-  path: string,
-  kind: NodeKind,
-  options: MapOptions<never>,
-  topLevel: boolean,
-): void {
+export function checkNodeOptions(path: string, kind: NodeKind, options: MapOptions<never>): void {
   const refuse = (problem: string): never => {
     throw definitionError(`Step "${path}" ${problem}.`);
   };
   rejectUnknownNames(`Step "${path}"`, options, OPTIONS_BY_KIND[kind] ?? NODE_OPTIONS, "invalid_definition");
 
   const { lane, emit, retry, timeout, concurrency, onError } = options;
-  const cut = (["lane", "checkpoint", "spread"] as const).find((name) => options[name]);
-  if (cut !== undefined && !topLevel) {
-    const outer = path.split("/")[0];
-    refuse(`asks for "${cut}", but cuts fall only between top-level nodes. Put the option on "${outer}"`);
-  }
   if (lane !== undefined) checkIdentifier("a lane", lane);
-  if (retry !== undefined && !(isCount(retry.attempts) && (retry.backoff ?? 0) >= 0)) {
-    refuse("needs retry to be { attempts, backoff }: 1 or more tries, and 0 or more milliseconds");
+  if (retry !== undefined && !(isCount(retry.attempts) && toMilliseconds(retry.backoff ?? 0) >= 0)) {
+    refuse(`needs retry to be { attempts, backoff }: 1 or more tries, and ${A_DURATION}`);
   }
   if (retry !== undefined) checkDeclaredNames(`The retry of step "${path}"`, retry, ["attempts", "backoff"]);
   if (emit !== undefined && typeof emit !== "function")
     refuse("needs emit to be a function, such as (value) => value");
-  if (timeout !== undefined && !(timeout > 0)) refuse("needs timeout to be a number of milliseconds above 0");
+  if (timeout !== undefined && !(toMilliseconds(timeout) > 0))
+    refuse(`needs a timeout above 0: ${A_DURATION}`);
   if (concurrency !== undefined && !isCount(concurrency) && concurrency !== Number.POSITIVE_INFINITY) {
     refuse("needs concurrency to be a whole number above 0");
   }
   if (onError !== undefined && onError !== "fail" && onError !== "collect") {
     refuse('needs onError to be "fail" or "collect"');
-  }
-  if (options.spread && (retry !== undefined || timeout !== undefined)) {
-    refuse("is spread over jobs, so it cannot retry or time out as a whole. Put the option on its steps");
   }
 }
 

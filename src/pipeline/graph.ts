@@ -50,8 +50,14 @@ interface NodeBase {
   readonly reads: readonly Slot[];
   /** The nearest guard declared before it. */
   readonly guard: string | undefined;
-  readonly options: NodeOptions<unknown>;
+  readonly options: NodeSettings;
   readonly declaredAt: readonly SourceFrame[];
+}
+
+/** A node's options, with durations in milliseconds. */
+interface NodeSettings extends NodeOptions<unknown> {
+  readonly retry?: { readonly attempts: number; readonly backoff: number };
+  readonly timeout?: number;
 }
 
 export interface StepDetail {
@@ -106,11 +112,51 @@ export interface CallDetail {
   readonly graph: Graph;
 }
 
-/** The call that declared a node. */
-export type NodeKind = "step" | "guard" | "infer" | "stream" | "map" | "when" | "split" | "fallback" | "call";
+export interface GroupDetail {
+  readonly kind: "group";
+  readonly body: Block;
+}
 
-/** A leaf does work itself, and a container holds other nodes. */
-export const NODE_KINDS: Readonly<Record<NodeKind, "leaf" | "container">> = {
+/** Its `args` are `{initial, max, args}`, and its body's parameter is `{state, round}`. */
+export interface LoopDetail {
+  readonly kind: "loop";
+  readonly body: Block;
+  readonly until: (state: unknown, args: unknown) => unknown;
+  readonly returnsAtMax: boolean;
+}
+
+/** Its `args` are `{shown, key, timeout, otherwise}`. */
+export interface WaitDetail {
+  readonly kind: "wait";
+  readonly answer: z.ZodType;
+  /** Its key if that is a constant, or `true` if it is a reference. */
+  readonly key: string | true | undefined;
+  readonly hasOtherwise: boolean;
+}
+
+/** Its `args` are `{duration, after}`. */
+export interface SleepDetail {
+  readonly kind: "sleep";
+}
+
+/** The call that declared a node. */
+export type NodeKind =
+  | "step"
+  | "guard"
+  | "infer"
+  | "stream"
+  | "map"
+  | "when"
+  | "split"
+  | "fallback"
+  | "call"
+  | "group"
+  | "loop"
+  | "wait"
+  | "sleep";
+
+/** A leaf does work itself, a container holds other nodes, and a pause holds up what reads it. */
+export const NODE_KINDS: Readonly<Record<NodeKind, "leaf" | "container" | "pause">> = {
   step: "leaf",
   guard: "leaf",
   infer: "leaf",
@@ -120,6 +166,10 @@ export const NODE_KINDS: Readonly<Record<NodeKind, "leaf" | "container">> = {
   split: "container",
   fallback: "container",
   call: "container",
+  group: "container",
+  loop: "container",
+  wait: "pause",
+  sleep: "pause",
 };
 
 export function isLeaf({ kind }: { readonly kind: NodeKind }): boolean {
@@ -134,14 +184,28 @@ export type NodeDetail =
   | MapDetail
   | BranchDetail
   | FallbackDetail
-  | CallDetail;
+  | CallDetail
+  | GroupDetail
+  | LoopDetail
+  | WaitDetail
+  | SleepDetail;
 
 export type Node<Detail extends NodeDetail = NodeDetail> = NodeBase & Detail;
 
 /** The blocks of this pipeline inside a node. A called pipeline's body belongs to that pipeline. */
 export function blocksOf(node: NodeDetail): readonly Block[] {
   if ("branches" in node) return node.branches;
-  return node.kind === "map" ? [node.body] : [];
+  return "body" in node ? [node.body] : [];
+}
+
+/** As `blocksOf`, but also a called pipeline's body. */
+export function innerBlocks(node: NodeDetail): readonly Block[] {
+  return node.kind === "call" ? [node.graph.body] : blocksOf(node);
+}
+
+/** Whether it runs its block many times, each with a position in the `index` of events. */
+export function repeats({ kind }: { readonly kind?: NodeKind }): boolean {
+  return kind === "map" || kind === "loop";
 }
 
 export function outsideReads({ parameter, nodes, result }: Block): Slot[] {

@@ -1,5 +1,7 @@
 /** The options of nodes, model calls and pipelines. */
 
+import type { Duration } from "../core/util/duration.js";
+
 /** Live runs go before runs of `"batch"` priority, both in job queues and at models. */
 export type Priority = "live" | "batch";
 
@@ -20,15 +22,15 @@ export interface Sequence {
 export interface RetryOptions {
   /** The total number of tries, including the first. */
   readonly attempts: number;
-  /** Milliseconds before the second try. Each later wait is twice as long, up to a minute. Default: 0. */
-  readonly backoff?: number;
+  /** The pause before the second try. Each later one is twice as long, up to a minute. Default: 0. */
+  readonly backoff?: Duration;
 }
 
 /** The options that every node takes. */
 export interface NodeOptions<Value = never> {
-  /** The named pool of workers that runs this node. Top level only. Default: `"default"`. */
+  /** The named pool of workers that runs this node. Default: that of the node around it, or `"default"`. */
   readonly lane?: string;
-  /** Stores what later nodes read, so that a crash after this node does not repeat it. Top level only. */
+  /** Stores what later nodes read, so that a crash after this node does not repeat it. */
   readonly checkpoint?: boolean;
   /**
    * Chooses the `value` of this node's `step.completed` event. If it throws, or returns a value that is not
@@ -37,15 +39,18 @@ export interface NodeOptions<Value = never> {
   readonly emit?: (value: Value) => unknown;
   /** Repeats the node if it fails. Off by default. */
   readonly retry?: RetryOptions;
-  /** Milliseconds that one try may take. It fails with `deadline_exceeded`, which a retry or fallback can catch. */
-  readonly timeout?: number;
+  /**
+   * How long one try may take, with any queues and waits inside it. It fails with `deadline_exceeded`, which a retry or
+   * fallback can catch.
+   */
+  readonly timeout?: Duration;
 }
 
 /** The options of `p.map`. */
 export interface MapOptions<Value> extends NodeOptions<Value> {
-  /** Items in progress at once. Default: 32, or 1,000 with `spread`. */
+  /** Items in progress at once, apart from those that only wait or sleep. Default: 32, or 1,000 with `spread`. */
   readonly concurrency?: number;
-  /** Makes each item a job, so that workers share them. Top level only. `retry` and `timeout` then go on its steps. */
+  /** Makes each item a job, so that workers share them. A cut in the body does that too. */
   readonly spread?: boolean;
   /** `"fail"`, the default, fails the map when an item fails. With `"collect"`, each result is an `ItemResult`. */
   readonly onError?: "fail" | "collect";

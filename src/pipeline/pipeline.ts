@@ -4,7 +4,7 @@ import type { PipelineBuilder } from "./builder-types.js";
 import { callingModules } from "./call-stack.js";
 import { checkDeclaredNames, checkIdentifier, definitionError, isCount } from "./checks.js";
 import type { EndContext, Outcome } from "./context.js";
-import { DEFAULT_LANE, type Graph, graphs, modelsOf, type Pipeline } from "./graph.js";
+import { DEFAULT_LANE, type Graph, graphs, modelsOf, nodesByPath, type Pipeline } from "./graph.js";
 import type { LaneLimits, Retention } from "./options.js";
 import type { Ref, Resolved } from "./ref.js";
 import type { Resources, ResourceValues } from "./resource.js";
@@ -48,7 +48,7 @@ export interface PipelineOptions<
   readonly resources?: Declared;
   /** Milliseconds for which a run is kept after it ends. Default: a day after success, a week after failure. */
   readonly retention?: number | Partial<Retention>;
-  /** Limits on concurrency and rate, by lane. Nodes with no `lane` are in `default`. */
+  /** Limits on concurrency and rate, by lane. Nodes with no `lane` are in `default`. Pipelines that call it share them. */
   readonly limits?: Readonly<Record<string, LaneLimits>>;
   /** Runs as a job of its own, at least once, however the run ends. */
   readonly onEnd?: (
@@ -142,7 +142,10 @@ function retentionOf(name: string, given: number | Partial<Retention>): Retentio
 }
 
 function checkLimits({ name, body, limits }: Graph): void {
-  const lanes = body.nodes.map((node) => node.options.lane ?? DEFAULT_LANE);
+  const lanes = [
+    ...body.nodes.map((node) => node.options.lane ?? DEFAULT_LANE),
+    ...nodesByPath(body).flatMap(([, node]) => node.options.lane ?? []),
+  ];
   checkDeclaredNames(
     `Pipeline "${name}" takes limits by lane, and`,
     limits,

@@ -73,7 +73,7 @@ export function drawText(graph: Graph, { pipeline, fingerprint, stages }: Plan):
   const lines = [
     `${pipeline} (plan ${fingerprint}): ${stages.length} ${stages.length === 1 ? "stage" : "stages"}`,
   ];
-  for (const stage of layOut(graph, stages)) {
+  for (const stage of layOut(graph.body, stages)) {
     const after =
       stage.after.length > 0 ? `, after ${stage.after.map((index) => index + 1).join(" and ")}` : "";
     lines.push("", `${stageTitle(stage)}${after}`);
@@ -86,7 +86,7 @@ export function drawText(graph: Graph, { pipeline, fingerprint, stages }: Plan):
 export function drawMermaid(graph: Graph, { stages }: Plan): string {
   const ids = new Map(graph.body.nodes.map((node, index) => [node.path, `n${index}`]));
   const lines = ["flowchart TD", "  input([input])"];
-  for (const stage of layOut(graph, stages)) {
+  for (const stage of layOut(graph.body, stages)) {
     if (stage.nodes.length === 0) continue;
     lines.push(`  subgraph s${stage.index} [${mermaidText(stageTitle(stage))}]`);
     for (const node of stage.nodes) lines.push(`    ${ids.get(node.path)}[${mermaidText(nodeLabel(node))}]`);

@@ -27,6 +27,12 @@ export interface Manifest {
   readonly hasEndHook: boolean;
   /** The names of its resources, and of those of the pipelines that it calls, if there are any. */
   readonly resources?: readonly string[];
+  /** Its waits that have a key, which can be answered before they open. With no `key` here, the run computes it. */
+  readonly keyedWaits?: readonly {
+    readonly step: string;
+    readonly key?: string;
+    readonly answer: JsonSchema;
+  }[];
   /** Where each node was declared, by its path in events. Moving code changes no fingerprint. */
   readonly sources?: Readonly<Record<string, readonly SourceFrame[]>>;
   /** It was read from a backend, rather than made from code in this process. Never stored. */
@@ -40,6 +46,12 @@ export function manifestOf(graph: Graph): Manifest {
   if (manifest === undefined) {
     const outline = outlineOf(graph);
     const resources = new Set([...graphsIn(graph)].flatMap((each) => Object.keys(each.resources)));
+    const nodes = nodesByPath(graph.body);
+    const keyedWaits = nodes.flatMap(([step, node]) =>
+      node.kind === "wait" && node.key !== undefined
+        ? [{ step, key: node.key === true ? undefined : node.key, answer: inputJsonSchema(node.answer) }]
+        : [],
+    );
     manifest = {
       version: MANIFEST_VERSION,
       pipeline: graph.name,
@@ -52,7 +64,8 @@ export function manifestOf(graph: Graph): Manifest {
       retention: graph.retention,
       hasEndHook: graph.onEnd !== undefined,
       resources: resources.size > 0 ? [...resources] : undefined,
-      sources: Object.fromEntries(nodesByPath(graph.body).map(([path, node]) => [path, node.declaredAt])),
+      keyedWaits: keyedWaits.length > 0 ? keyedWaits : undefined,
+      sources: Object.fromEntries(nodes.map(([path, node]) => [path, node.declaredAt])),
     };
     manifests.set(graph, manifest);
   }

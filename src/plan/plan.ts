@@ -1,6 +1,19 @@
 /** Compiles a graph into stages, each of which runs as one job. */
 
-import { DEFAULT_LANE, type Graph, graphOf, INPUT, type Node, type Pipeline } from "../pipeline/graph.js";
+import { definitionError } from "../pipeline/checks.js";
+import {
+  type Block,
+  type Graph,
+  graphOf,
+  INPUT,
+  innerBlocks,
+  NODE_KINDS,
+  type Node,
+  type NodeKind,
+  type Pipeline,
+  repeats,
+} from "../pipeline/graph.js";
+import { laneAt, type Placement, placeCall, placeNode, TOP_LEVEL } from "./lanes.js";
 import { fingerprintOf, outlineOf } from "./outline.js";
 
 /** How a pipeline is divided into jobs. It is plain data. */
@@ -18,7 +31,7 @@ export interface Plan {
 
 /**
  * Compiles a pipeline into stages, with no backend or model. Nodes fuse into one stage unless a checkpoint, a change
- * of lane or a spread map separates them. With `fuse: false`, every top-level node is a stage.
+ * of lane, a wait, a sleep or a spread map separates them, or a node that holds one of those. With `fuse: false`, every top-level node is a stage.
  *
  * @example
  * const { fingerprint, stages } = plan(shout);
@@ -34,28 +47,46 @@ export function plan(pipeline: Pipeline, { fuse = true }: { readonly fuse?: bool
 }
 
 const OUTPUT = "$output";
+/** Of nodes that hold a cut, one inside another. */
+const MAX_NESTING = 32;
 
 /**
- * Top-level nodes that run as one job. Stages are listed so that each comes after those it waits for:
- * the first one also parses the input, and the last one also assembles the output.
+ * Nodes of one block that run as one job. Stages are listed so that each comes after those it waits for:
+ * the first one also takes the block's input, and the last one also assembles its result.
  */
 export interface Stage {
-  /** Its first node's name, or `$input` or `$output` if it has none. */
+  /**
+   * Its first node's path or, if it has none, one that ends in `$input` or `$output`. The first stage of a map's item or
+   * of a loop's round has the path of that map or loop.
+   */
   readonly name: string;
-  /** The pool of workers that runs it. */
+  /** The pool of workers that runs it. Under the `limits` of a called pipeline, `+PIPELINE.LANE` follows. */
   readonly lane: string;
-  /** The names of its nodes, in the order that they were declared. */
+  /** The paths of its nodes, in the order that they were declared. */
   readonly nodes: readonly string[];
   /** The indexes of the stages that it waits for directly. */
   readonly after: readonly number[];
-  /** Its one node is a map, and each item is a job. */
+  /** Its one node is a map, and each item has jobs of its own. */
   readonly spread: boolean;
+  /** The kind of its one node, if that is a wait, a sleep or a node that holds a cut. */
+  readonly kind?: NodeKind;
+  /** With `kind`, the child plans: the stages of that node's body, or of each of its branches. */
+  readonly blocks?: readonly (readonly Stage[])[];
 }
 
-interface Group {
-  readonly name: string;
-  readonly lane: string;
-  readonly spread: boolean;
+/** Whether other tasks run its one node. A spread map in a record of version 1 has no `blocks`. */
+export function hasChildren({ spread, blocks }: Pick<Stage, "spread" | "blocks">): boolean {
+  return spread || blocks !== undefined;
+}
+
+/** The lanes of some stages, and of their child plans. */
+export function lanesIn(stages: readonly Stage[]): string[] {
+  const lanes = stages.map(({ lane }) => lane);
+  for (const { blocks } of stages) if (blocks) lanes.push(...blocks.flatMap(lanesIn));
+  return [...new Set(lanes)];
+}
+
+interface Group extends Omit<Stage, "after"> {
   readonly nodes: string[];
   readonly after: Set<Group>;
   /** The number of stage boundaries (cuts) on the longest path into it. */
@@ -67,8 +98,49 @@ interface Placed {
   readonly group: Group;
 }
 
+/** Where a block is. */
+interface Site {
+  readonly placement: Placement;
+  /** Goes before the paths of a called pipeline's nodes. */
+  readonly prefix: string;
+  /** The path of the node that holds the block, and a slash. */
+  readonly owner: string;
+  readonly nesting: number;
+}
+
 export function cutIntoStages(graph: Graph, fuse: boolean): Stage[] {
-  const groups = withEnds(groupNodes(graph.body.nodes, fuse));
+  return cutBlock(graph.body, { placement: TOP_LEVEL, prefix: "", owner: "", nesting: 0 }, fuse);
+}
+
+/** The plans of a node's blocks, or `undefined` if it holds no cut and so runs in memory. */
+function childPlans(node: Node, placement: Placement, { prefix, nesting }: Site): Stage[][] | undefined {
+  if (NODE_KINDS[node.kind] !== "container") return NODE_KINDS[node.kind] === "pause" ? [] : undefined;
+  const path = prefix + node.path;
+  const inside: Site = {
+    placement: node.kind === "call" ? placeCall(node.graph, placement) : placement,
+    prefix: node.kind === "call" ? `${path}/` : prefix,
+    owner: `${path}/`,
+    nesting: nesting + 1,
+  };
+  const blocks = innerBlocks(node);
+  const plans = blocks.map((block) => cutBlock(block, inside, true));
+  const holdsCut =
+    (node.kind === "map" && node.spread) ||
+    blocks.some(({ nodes }) => nodes.some(({ options }) => options.checkpoint)) ||
+    plans.some((stages) => stages.length > 1 || stages[0]?.lane !== laneAt(placement));
+  if (!holdsCut) return undefined;
+  if (nesting >= MAX_NESTING) {
+    throw definitionError(
+      `Step "${path}" holds a cut, and is inside ${nesting} other nodes. The limit is ${MAX_NESTING - 1}, so flatten the pipeline.`,
+    );
+  }
+  return repeats(node)
+    ? plans.map(([first, ...rest]) => [{ ...(first as Stage), name: path }, ...rest])
+    : plans;
+}
+
+function cutBlock({ nodes }: Block, site: Site, fuse: boolean): Stage[] {
+  const groups = withEnds(groupNodes(nodes, site, fuse), site);
   const indexes = new Map(groups.map((group, index) => [group, index]));
   const direct = directPredecessors(
     groups.map(({ depth, after }) => ({
@@ -76,25 +148,29 @@ export function cutIntoStages(graph: Graph, fuse: boolean): Stage[] {
       after: [...after].flatMap((group) => indexes.get(group) ?? []),
     })),
   );
-  return groups.map(({ name, lane, nodes, spread }, index) => ({
+  return groups.map(({ name, lane, nodes, spread, kind, blocks }, index) => ({
     name,
     lane,
     nodes,
     after: (direct[index] ?? []).sort((a, b) => a - b),
     spread,
+    ...(blocks && { kind, blocks }),
   }));
 }
 
 /** An edge between two groups always leads deeper, so groups never form a cycle. */
-function groupNodes(nodes: readonly Node[], fuse: boolean): Group[] {
+function groupNodes(nodes: readonly Node[], site: Site, fuse: boolean): Group[] {
   const groups: Group[] = [];
   const fusible = new Map<string, Group>();
   const placed = new Map<string, Placed>();
   /** The last guard, which stands for all before it, and the nodes since. */
   let sinceGuard: Placed[] = [];
   for (const node of nodes) {
-    const lane = node.options.lane ?? DEFAULT_LANE;
-    const spread = node.kind === "map" && node.spread;
+    const path = site.prefix + node.path;
+    const placement = placeNode(node, site.placement);
+    const lane = laneAt(placement);
+    const blocks = childPlans(node, placement, site);
+    const isAlone = !fuse || blocks !== undefined;
     // A guard's stage comes after all that was declared before it, so no earlier work is left if it ends the run.
     const earlier =
       node.kind === "guard"
@@ -104,17 +180,20 @@ function groupNodes(nodes: readonly Node[], fuse: boolean): Group[] {
           );
     let depth = 0;
     for (const { node: other, group } of earlier) {
-      const cut = !fuse || spread || group.spread || other.options.checkpoint === true || group.lane !== lane;
+      const cut =
+        isAlone || group.blocks !== undefined || other.options.checkpoint === true || group.lane !== lane;
       depth = Math.max(depth, group.depth + (cut ? 1 : 0));
     }
     const key = `${depth} ${lane}`;
-    let group = spread ? undefined : fusible.get(key);
+    let group = isAlone ? undefined : fusible.get(key);
     if (group === undefined) {
-      group = { name: node.path, lane, spread, nodes: [], after: new Set(), depth };
+      const { kind } = node;
+      const spread = kind === "map" && blocks !== undefined;
+      group = { name: path, lane, spread, kind, blocks, nodes: [], after: new Set(), depth };
       groups.push(group);
-      if (fuse && !spread) fusible.set(key, group);
+      if (!isAlone) fusible.set(key, group);
     }
-    group.nodes.push(node.path);
+    group.nodes.push(path);
     for (const other of earlier) if (other.group !== group) group.after.add(other.group);
     placed.set(node.path, { node, group });
     if (node.kind === "guard") sinceGuard = [];
@@ -124,12 +203,12 @@ function groupNodes(nodes: readonly Node[], fuse: boolean): Group[] {
 }
 
 /** Adds a stage for the input or the output where no single ordinary stage comes first or last. */
-function withEnds(groups: Group[]): Group[] {
-  const isSingleJob = (ends: Group[]): boolean => ends.length === 1 && ends[0]?.spread === false;
+function withEnds(groups: Group[], { owner, placement }: Site): Group[] {
+  const isSingleJob = (ends: Group[]): boolean => ends.length === 1 && ends[0]?.blocks === undefined;
   const empty = (name: string, beside: Group[], after: Group[]): Group => {
     return {
-      name,
-      lane: beside[0]?.lane ?? DEFAULT_LANE,
+      name: owner + name,
+      lane: beside[0]?.lane ?? laneAt(placement),
       spread: false,
       nodes: [],
       after: new Set(after),

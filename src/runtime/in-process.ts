@@ -8,7 +8,7 @@ import { settlesWithin } from "../core/util/async.js";
 import { PerRequest } from "../core/util/per-request.js";
 import type { Connection } from "../engine/ports/backend.js";
 import type { ServerStatistics } from "../engine/ports/inference.js";
-import { cancelRun, expireRun } from "../engine/run/lifecycle.js";
+import { cancelRun, expireIfOverdue, readState } from "../engine/run/lifecycle.js";
 import { abandonDelivery } from "../engine/run/webhook.js";
 import { graphOf, type Pipeline } from "../pipeline/graph.js";
 import { type Manifest, manifestOf } from "../plan/manifest.js";
@@ -96,7 +96,10 @@ export class InProcess {
     if (now - this.#sweptAt < SWEEP_INTERVAL) return;
     this.#sweptAt = now;
     for (const spec of this.#runs.unfinished()) {
-      if (spec.deadline <= now) expireRun(this.connection, spec).catch(this.#onError);
+      if (spec.deadline > now) continue;
+      readState(this.connection, spec.id)
+        .then((state) => expireIfOverdue(this.connection, state))
+        .catch(this.#onError);
     }
   }
 }
@@ -167,7 +170,8 @@ class LocalWorker {
       sender.retryOnlyBefore(Date.now() + Math.min(timeout, DEFAULT_DRAIN));
       jobs.promoteDelayed();
     }
-    if (!(await settlesWithin(timeout, jobs.idle()))) {
+    // A run that sleeps or waits for longer would only use up the time.
+    if (!(await settlesWithin(timeout, jobs.idle(Date.now() + timeout))) || jobs.hasSleepers) {
       for (const spec of runs.unfinished()) {
         await cancelRun(this.connection, spec, "The runtime was closed before the run ended.");
       }

@@ -4,6 +4,7 @@ import { type Follower, followEvents, followToEnd, runNotFound } from "../engine
 import { describeRun, type RunInfo, StrandedCheck } from "../engine/run/info.js";
 import { cancelRun, deleteRun } from "../engine/run/lifecycle.js";
 import { retryRun } from "../engine/run/retry.js";
+import { answerWait, readWaits, type WaitInfo } from "../engine/run/waits.js";
 import { type RunProfile, readProfile } from "../observe/run-profile.js";
 import type { Manifest } from "../plan/manifest.js";
 
@@ -25,13 +26,23 @@ export interface RunHandle<Output = unknown> {
   result(options?: WaitOptions): Promise<Output>;
   /** Cancels the run, and aborts its steps' signals. Returns `false` if the run had already ended. */
   cancel(): Promise<boolean>;
-  /** Reads the run's status, times and labels. */
-  info(): Promise<RunInfo>;
+  /** Reads the run's status, times and labels, and its open waits with what they show. */
+  info(): Promise<RunInfo & { readonly waits: readonly WaitInfo[] }>;
+  /**
+   * Answers the wait with this id, and resolves once the answer is stored. The first answer wins, and repeating it is
+   * harmless. It rejects with `invalid_input` if the wait's schema refuses the value, and the wait then stays open; with
+   * `conflict` if the wait has another answer, has timed out or was replaced; and with `not_found` if there is no such wait.
+   *
+   * @example
+   * const [wait] = (await run.info()).waits;
+   * if (wait) await run.answer(wait.id, { approved: true });
+   */
+  answer(id: string, value: unknown): Promise<void>;
   /** Where its time went, as far as its jobs have ended. */
   profile(): Promise<RunProfile>;
   /**
    * Starts a failed, cancelled or stranded run again, as a new run on the current plan with the same webhook and `retryOf`
-   * set. It continues from the last checkpoint if the same build, or an equal declared `version`, stored that. A stranded
+   * set. It keeps the answers, and repeats only the jobs that had not ended, if the same build, or an equal declared `version`, stored the rest. A stranded
    * run is cancelled first. A repeat returns the same new run.
    */
   retry(): Promise<RunHandle<Output>>;
@@ -63,8 +74,11 @@ export function createHandle<Output>(
     async info() {
       const record = await connection.runs.read(spec.id);
       if (record === undefined) throw runNotFound(spec.id);
-      return describeRun(record, new StrandedCheck(connection));
+      const waits: WaitInfo[] = [];
+      for await (const wait of readWaits(connection, record)) waits.push(wait);
+      return { ...(await describeRun(record, new StrandedCheck(connection))), waits };
     },
+    answer: (id, value) => answerWait(connection, { runId: spec.id, id, value, currentPlan }),
     profile: () => readProfile(connection, spec.id),
     async retry() {
       const retried = await retryRun(connection, spec.id, await currentPlan(spec.pipeline));

@@ -11,6 +11,7 @@ import type { RunRecord, RunSpec } from "../engine/record.js";
 import { runNotFound } from "../engine/run/follow.js";
 import { listRuns, type RunFilter, type RunInfo } from "../engine/run/info.js";
 import { isRunId, prepareRun, type SubmitOptions, startAndFollow, startRun } from "../engine/run/submit.js";
+import { listWaits, type OpenWait, type WaitFilter } from "../engine/run/waits.js";
 import { connectModels } from "../models/calls/connect.js";
 import { isIdentifier } from "../pipeline/checks.js";
 import { graphOf, type InputOf, type OutputOf, type Pipeline } from "../pipeline/graph.js";
@@ -61,6 +62,8 @@ export interface Runtime {
   get<P extends Pipeline>(id: string): Promise<RunHandle<OutputOf<P>>>;
   /** Lists the stored runs, newest first. It reads only as far as the loop goes. */
   list(filter?: RunFilter): AsyncIterable<RunInfo>;
+  /** Lists the open waits of all runs, newest run first. It reads only as far as the loop goes. */
+  waits(filter?: WaitFilter): AsyncIterable<OpenWait>;
   /** Optional. Does now what the first run would: loads models and resources, or reaches and checks the backend. */
   ready(): Promise<void>;
   /** Lets the process exit. It interrupts batches. In-process it then waits for unfinished runs, then cancels them. Safe to repeat. */
@@ -155,6 +158,8 @@ export class RuntimeImpl implements Runtime {
   readonly get: Runtime["get"] = async (id) => this.handleFor((await this.read(id)).spec);
 
   readonly list: Runtime["list"] = (filter = {}) => listRuns(this.#connection, filter);
+
+  readonly waits: Runtime["waits"] = (filter = {}) => listWaits(this.#connection, filter);
 
   readonly ready: Runtime["ready"] = () => this.#local?.prepare() ?? this.#connection.ping();
 

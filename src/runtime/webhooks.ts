@@ -87,7 +87,7 @@ export class WebhookSender {
     try {
       const claim = await this.#withRetry(() => runs.claim(ticket, claimId));
       if (claim === undefined) return undefined;
-      return claim === "busy" ? REDELIVERY_DELAY : await this.#advance(claim.lease);
+      return typeof claim !== "object" ? REDELIVERY_DELAY : await this.#advance(claim.lease);
     } catch (error) {
       if (error instanceof Interruption) return 0;
       this.#onError(error as Error);

@@ -3,7 +3,7 @@ import { host, requireNode } from "../core/host/index.js";
 import { settlesWithin, sleep } from "../core/util/async.js";
 import { installS3Reader } from "../core/value/blob.js";
 import { Deployment } from "../engine/deployment.js";
-import { LoadedPlan } from "../engine/interpret/stage.js";
+import { LoadedPlan } from "../engine/interpret/loaded-plan.js";
 import {
   type Connection,
   type Consumer,
@@ -18,7 +18,7 @@ import { ResourcePool } from "../engine/task/resources.js";
 import { detached } from "../engine/tracing.js";
 import { connectModels } from "../models/calls/connect.js";
 import { probeModels, probeResources } from "../observe/model-health.js";
-import { essentialModelsOf, graphOf, modelsOf, type Pipeline } from "../pipeline/graph.js";
+import { graphOf, type Pipeline } from "../pipeline/graph.js";
 import { pinsRuns } from "../plan/manifest.js";
 import type { WorkOptions } from "./options.js";
 import { WebhookSender } from "./webhooks.js";
@@ -97,9 +97,9 @@ export class WorkPool {
 
   /** Loads the models that `lanes` call, checks their contracts, and makes the plans' resources. */
   async prepare(lanes?: readonly string[]): Promise<void> {
-    const nodes = this.#plans.flatMap((plan) => plan.nodesIn(lanes));
-    const essential = essentialModelsOf(nodes);
-    const replaceable = modelsOf(nodes).filter((model) => !essential.includes(model));
+    const models = this.#plans.flatMap((plan) => [...plan.modelsIn(lanes)]);
+    const essential = [...new Set(models.flatMap(([model, isEssential]) => (isEssential ? [model] : [])))];
+    const replaceable = [...new Map(models).keys()].filter((model) => !essential.includes(model));
     await Promise.all([
       this.#inference.prepare(essential),
       ...replaceable.map((model) => this.#inference.prepare([model]).catch(this.#onError)),
@@ -125,7 +125,7 @@ export class WorkPool {
       const options = {
         concurrency: this.#concurrency,
         build: plan.build,
-        limits: plan.graph.limits[queue.lane],
+        ...plan.limitsOn(queue),
         isPaused: processor.isPaused,
       };
       const handler: JobHandler = (ticket, redelivered) =>

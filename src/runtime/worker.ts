@@ -2,7 +2,7 @@ import { hasCode, TensorlaneError } from "../core/errors.js";
 import { Lifetime } from "../core/util/lifetime.js";
 import { quoteAll } from "../core/util/objects.js";
 import { skipIfNewer } from "../core/util/version.js";
-import type { LoadedPlan } from "../engine/interpret/stage.js";
+import type { LoadedPlan } from "../engine/interpret/loaded-plan.js";
 import type { Consumer } from "../engine/ports/backend.js";
 import { runCheck } from "../engine/run/sweep.js";
 import { buildOf } from "./build/build.js";

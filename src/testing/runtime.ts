@@ -1,6 +1,6 @@
 import { closest } from "fastest-levenshtein";
 import { invalidConfig } from "../core/errors.js";
-import { type Block, graphOf, graphsIn, nodesByPath, type Pipeline } from "../pipeline/graph.js";
+import { graphOf, graphsIn, nodesByPath, type Pipeline } from "../pipeline/graph.js";
 import type { WorkOptions } from "../runtime/options.js";
 import { createRuntime, type Runtime } from "../runtime/runtime.js";
 import { type FakeModel, FakeModels } from "./fake-model.js";
@@ -13,7 +13,7 @@ export interface TestRuntimeOptions
   readonly pipelines: readonly Pipeline[];
   /** Fakes from `fakeModel`. A call to any other model fails its run at once. */
   readonly models?: readonly FakeModel[];
-  /** Functions that run in place of nodes, by path. Any node but a spread map can be replaced. */
+  /** Functions that run in place of nodes, by path. Any node can be replaced. */
   readonly steps?: Readonly<Record<string, FakeStep>>;
   /** Errors and crashes to inject. */
   readonly faults?: readonly Fault[];
@@ -42,7 +42,7 @@ export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
   const graphs = pipelines.map(graphOf);
   const known = oneOf(
     "step",
-    graphs.flatMap(({ body }) => stepsIn(body)),
+    graphs.flatMap(({ body }) => nodesByPath(body).map(([path]) => path)),
   );
   for (const step of [...Object.keys(steps), ...faults.map((fault) => fault.step)]) known(step);
   const resources = graphs.flatMap(graphsIn).flatMap((graph) => Object.keys(graph.resources));
@@ -51,13 +51,6 @@ export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
   const harness = new TestHarness(new FakeModels(models), new Map(Object.entries(steps)), new Faults(faults));
   const runtime = createRuntime({ ...work, pipelines, harness });
   return Object.assign(runtime, { calls: (step: string) => [...(harness.calls.get(known(step)) ?? [])] });
-}
-
-/** A spread map is jobs, and only the nodes inside it run as steps. */
-function stepsIn(body: Block): string[] {
-  return nodesByPath(body).flatMap(([path, node]) =>
-    node.kind === "map" && node.spread && body.nodes.includes(node) ? [] : [path],
-  );
 }
 
 const OPTIONS = Object.keys({

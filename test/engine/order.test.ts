@@ -133,7 +133,9 @@ describeBackends("the order of work", (fresh) => {
     const connection = backend.connect(() => {});
     onTestFinished(() => connection.close());
     stale = true;
-    await enqueue(connection, await connection.runs.read(run.id), ["1.0"]);
+    await enqueue(connection, await connection.runs.read(run.id), [
+      { runId: run.id, task: "1.0", generation: 0 },
+    ]);
     resume.open();
     await dropped.opened;
     expect([await run.result(), started, tickets.mock.calls.length]).toEqual([40, 40, 0]);

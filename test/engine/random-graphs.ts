@@ -6,6 +6,15 @@ import { pipeline, TensorlaneError } from "../../src/index.js";
 const pick = fc.nat(1000);
 const picks = fc.array(pick, { maxLength: 3 });
 
+/** Options that must not change a node's value. */
+const cut = fc.record({
+  checkpoint: fc.constantFrom(false, false, true),
+  lane: fc.constantFrom(undefined, undefined, undefined, "gpu", "default"),
+  spread: fc.boolean(),
+  guarded: fc.constantFrom({}, {}, { retry: { attempts: 2 } }, { timeout: "1h" }),
+  limited: fc.constantFrom(false, false, true),
+});
+
 function nodes(depth: number, top: boolean) {
   const failEvery = fc.constantFrom(0, 0, 0, 0, 0, 0, 0, 2, 3, 5);
   const step = fc.record({
@@ -17,7 +26,15 @@ function nodes(depth: number, top: boolean) {
     // What it does with its arguments: it may also fail once after changing them, or return a part of them.
     habit: fc.constantFrom("reads", "changes", "changes", "retries", "aliases"),
   });
-  const kinds = [step, step, step];
+  const pause = fc.oneof(
+    fc.record({ kind: fc.constant("sleep"), args: picks, duration: fc.nat(2) }),
+    fc.record({
+      kind: fc.constant("wait"),
+      args: picks,
+      ends: fc.constantFrom("answered", "answered", "otherwise"),
+    }),
+  );
+  const kinds = [step, step, step, step, pause];
   if (top) kinds.push(fc.record({ kind: fc.constant("guard"), args: picks, salt: pick }));
   if (depth > 0) {
     const inner = block(depth - 1, false);
@@ -38,9 +55,21 @@ function nodes(depth: number, top: boolean) {
       }),
       fc.record({ kind: fc.constant("fallback"), first: inner, second: inner }),
       fc.record({ kind: fc.constant("call"), args: picks, body: block(depth - 1, true) }),
+      fc.record({ kind: fc.constant("group"), body: inner }),
+      fc.record({
+        kind: fc.constant("loop"),
+        args: picks,
+        initial: pick,
+        body: inner,
+        max: fc.integer({ min: 1, max: 3 }),
+        onMax: fc.constantFrom("return", "return", "return", "fail"),
+      }),
     );
   }
-  return fc.array(fc.oneof(...kinds), { minLength: depth === 2 ? 3 : 0, maxLength: depth === 2 ? 8 : 3 });
+  return fc.array(
+    fc.tuple(fc.oneof(...kinds), cut).map(([node, cut]) => ({ ...node, cut })),
+    { minLength: depth === 2 ? 3 : 0, maxLength: depth === 2 ? 6 : 3 },
+  );
 }
 
 function block(depth: number, top: boolean) {
@@ -49,18 +78,8 @@ function block(depth: number, top: boolean) {
 
 export const programs = block(2, true);
 
-/** Cut options for each top-level node. */
-export const cuts = fc.array(
-  fc.record({
-    checkpoint: fc.boolean(),
-    lane: fc.constantFrom(undefined, undefined, "gpu"),
-    spread: fc.boolean(),
-  }),
-  { minLength: 8, maxLength: 8 },
-);
-
 /** Changes with every part of a value, its type included. A caught error counts only as an error: any may win a race. */
-function digest(value, salt = 0): number {
+export function digest(value, salt = 0): number {
   const text = JSON.stringify(value ?? null, (key, part) => {
     if (key === "error") return "error";
     if (part === undefined) return "undefined";
@@ -139,6 +158,7 @@ function stepOf(node) {
 }
 
 const test = (node, args) => digest(args, node.salt) % 2 === 0 && make(digest(args, node.salt + 1));
+const isLast = (state, args) => digest([state, args]) % 2 === 0;
 const finishes = (node, args) => digest(args, node.salt) % 4 === 0;
 
 /** One of the values in scope, or a field of it. Both readings use it, on references and on values. */
@@ -149,14 +169,18 @@ function choose(scope, choice: number) {
 }
 const chooseAll = (scope, choices) => choices.map((choice) => choose(scope, choice));
 
-export function toPipeline(name: string, program, cutOptions = []) {
-  const declare = (p, { nodes, result }, outer, prefix: string, options = []) => {
+/** With `isCut`, each node gets its own options, at every depth. */
+export function toPipeline(name: string, program, isCut = false, limits = undefined) {
+  const declare = (p, { nodes, result }, outer, prefix: string) => {
     const scope = [...outer];
     for (const [index, node] of nodes.entries()) {
       const id = `${prefix}${index}`;
-      const { spread, ...cut } = options[index] ?? {};
-      const inner = (body, tag) => (p, parameter) =>
-        declare(p, body, tag === "item" || tag === "then" ? [...scope, parameter] : scope, tag);
+      const { spread, limited, guarded, ...placed } = isCut ? node.cut : {};
+      const cut = { ...placed, ...(node.kind !== "wait" && guarded) };
+      const inner =
+        (body, tag) =>
+        (p, ...parameters) =>
+          declare(p, body, ["item", "then", "round"].includes(tag) ? [...scope, ...parameters] : scope, tag);
       const args = chooseAll(scope, node.args ?? []);
       const add = {
         step: () =>
@@ -193,13 +217,31 @@ export function toPipeline(name: string, program, cutOptions = []) {
             cut,
           ),
         fallback: () => p.fallback(id, inner(node.first, "first"), inner(node.second, "second"), cut),
-        call: () => p.call(id, toPipeline("called", node.body, cutOptions), args, cut),
+        call: () => {
+          const hasDefault = node.body.nodes.some(({ cut }) => cut.lane !== "gpu");
+          const limits = limited && hasDefault ? { default: { concurrency: 2 } } : undefined;
+          return p.call(id, toPipeline("called", node.body, isCut, limits), args, cut);
+        },
+        group: () => p.group(id, inner(node.body, "group"), cut),
+        loop: () =>
+          p.loop(id, choose(scope, node.initial), inner(node.body, "round"), {
+            ...cut,
+            until: (state, args) => spoiling(([state, args]) => isLast(state, args))([state, args]),
+            args,
+            max: node.max,
+            onMax: node.onMax,
+          }),
+        sleep: () => p.sleep(id, node.duration, args, { lane: cut.lane }),
+        wait: () =>
+          node.ends === "answered"
+            ? p.wait(id, args, { ...cut, answer: z.number().transform(make) })
+            : p.wait(id, null, { ...cut, answer: z.never(), timeout: 1, otherwise: args }),
       };
       scope.push(add[node.kind]());
     }
     return chooseAll(scope, result);
   };
-  return pipeline(name, { input: z.unknown() }, (p, input) => declare(p, program, [input], "n", cutOptions));
+  return pipeline(name, { input: z.unknown(), limits }, (p, input) => declare(p, program, [input], "n"));
 }
 
 /** The plain interpreter: one node after another, with try and catch. */
@@ -242,6 +284,18 @@ export function interpret({ nodes, result }, outer) {
           () => interpret(node.second, scope),
         ),
       call: () => interpret(node.body, [args]),
+      group: () => interpret(node.body, scope),
+      loop: () => {
+        let state = choose(scope, node.initial);
+        for (let round = 0; round < node.max; round++) {
+          state = interpret(node.body, [...scope, state, round]);
+          if (isLast(state, args)) return state;
+        }
+        if (node.onMax === "fail") throw new Error("It took all its rounds.");
+        return state;
+      },
+      sleep: () => args,
+      wait: () => (node.ends === "answered" ? make(digest(args)) : args),
     };
     scope.push(evaluate[node.kind]());
   }

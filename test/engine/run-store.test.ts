@@ -1,9 +1,21 @@
 import { expect, it, onTestFinished } from "vitest";
-import { itemsToOpen } from "../../src/engine/record.js";
+import { roomIn } from "../../src/engine/ports/run-store.js";
 import { describeBackends } from "../support/backends.js";
 
 const batch = (text, count = 1) => ({ count, bytes: Buffer.from(text) });
-const stage = (index, successors = []) => ({ kind: "stage", stage: index, successors });
+const stage = (index, successors = []) => ({
+  count: `done:${index}`,
+  open: successors.map(({ index, after }) => ({
+    task: `${index}`,
+    when: after.map((at) => [`done:${at}`, 1]),
+  })),
+});
+const item = { count: "recorded:0", open: [{ task: "0.join", when: [["recorded:0", "width:0"]] }] };
+const ids = (changes) => changes?.opened.map(({ task }) => task);
+const asleep = (task, answer, notBefore = Date.now() + 3_600_000) => ({
+  task,
+  timer: { notBefore, answer, since: 0, until: notBefore },
+});
 const commitOf = (advance, log = [], values = new Map()) => ({ advance, log, values, models: [] });
 const ending = (status) => ({
   pipeline: "p",
@@ -26,15 +38,19 @@ describeBackends("the run store", (fresh) => {
     await runs.create({
       spec,
       values: new Map([["$input", input]]),
-      doneStages: [],
-      ready: ["0"],
+      open: [{ task: "0" }],
     });
     const claim = (task, generation = 0, claimId = crypto.randomUUID()) =>
       runs.claim({ runId: id, task, generation }, claimId);
-    const finish = async (task, advance) => runs.commit((await claim(task)).lease, commitOf(advance));
+    const finish = async (task, advance, values) => {
+      const [{ generation }] = await runs.tickets(id, [task]);
+      return ids(await runs.commit((await claim(task, generation)).lease, commitOf(advance, [], values)));
+    };
+    const answer = (wait, digest = "yes", early = false) =>
+      runs.answer(id, { id: wait, bytes: Buffer.from(digest), digest, early });
     const log = async () =>
       (await runs.readLog(id, 0)).entries.map((entry) => `${entry.lastSeq} ${String(entry.bytes)}`);
-    return { runs, id, claim, finish, log };
+    return { runs, id, claim, finish, answer, log };
   }
 
   it("lets only the latest claim write", async () => {
@@ -52,7 +68,7 @@ describeBackends("the run store", (fresh) => {
     expect(await runs.end(id, ending("succeeded"), stale.lease)).toBeUndefined();
     await runs.release(stale.lease);
     expect(await runs.load(id, ["k"])).toEqual([undefined]);
-    expect(await runs.commit(current.lease, commitOf(stage(0), [batch("current", 2)]))).toEqual([]);
+    expect(ids(await runs.commit(current.lease, commitOf(stage(0), [batch("current", 2)])))).toEqual([]);
     expect(await log()).toEqual(["2 current"]);
   });
 
@@ -62,9 +78,12 @@ describeBackends("the run store", (fresh) => {
     await runs.append(lease, 1, [batch("a")]);
     await runs.append(lease, 1, [batch("a")]);
     const commit = commitOf(stage(0, [{ index: 1, after: [0] }]), [batch("b")]);
-    expect([await runs.commit(lease, commit), await runs.commit(lease, commit)]).toEqual([["1"], undefined]);
+    expect([await runs.commit(lease, commit), await runs.commit(lease, commit)].map(ids)).toEqual([
+      ["1"],
+      undefined,
+    ]);
     expect(await claim("0")).toBeUndefined();
-    expect([await runs.end(id, ending("cancelled")), await runs.end(id, ending("failed"))]).toEqual([
+    expect([await runs.end(id, ending("cancelled")), await runs.end(id, ending("failed"))].map(ids)).toEqual([
       [],
       undefined,
     ]);
@@ -140,8 +159,7 @@ describeBackends("the run store", (fresh) => {
 
   it("hands out a spread map's items through its window", async () => {
     const { finish } = await newRun();
-    const item = { kind: "item", stage: 0 };
-    expect(await finish("0", { kind: "spread", stage: 0, width: 3, window: 2 })).toEqual(["0.0", "0.1"]);
+    expect(await finish("0", { range: { path: "0", width: 3, window: 2 } })).toEqual(["0.0", "0.1"]);
     expect(await finish("0.1", item)).toEqual(["0.2"]);
     expect(await finish("0.2", item)).toEqual([]);
     expect(await finish("0.0", item)).toEqual(["0.join"]);
@@ -149,20 +167,74 @@ describeBackends("the run store", (fresh) => {
 
   it("keeps few of a wide map's items waiting, and opens more as they start", async () => {
     const { runs, id, claim, finish } = await newRun();
-    const waiting = await finish("0", { kind: "spread", stage: 0, width: 500, window: 100 });
-    const counts = { width: 500, window: 100, handedOut: 4, started: 0, recorded: 0 };
+    const waiting = await finish("0", { range: { path: "0", width: 500, window: 100 } });
+    const counts = { width: 500, window: 100, handedOut: 4, started: 0, busy: 4 };
     expect(waiting).toHaveLength(4);
     while (waiting.length > 0) {
       const task = waiting.shift();
       const { opened } = await claim(task);
       counts.started++;
-      expect(opened).toHaveLength(itemsToOpen(counts));
-      counts.handedOut += opened.length;
-      expect(waiting.push(...opened)).toBeLessThanOrEqual(40);
+      expect(opened).toHaveLength(roomIn(counts));
+      counts.handedOut = counts.busy += opened.length;
+      expect(waiting.push(...ids({ opened }))).toBeLessThanOrEqual(40);
       // The worker may have died before it queued them.
       expect((await claim(task)).opened).toEqual(opened);
     }
     expect(await runs.tickets(id)).toHaveLength(100);
+  });
+
+  it("closes what is under a path, and nothing that only starts with the same digits", async () => {
+    const { runs, id, claim, finish } = await newRun();
+    const names = ["0.1", "0.1/2", "0.1/2.5/1", "0.10", "0.1r2", "0.2"];
+    const values = new Map(names.map((name) => [name, Buffer.from(name)]));
+    await finish(
+      "0",
+      { count: "done:0.1/0", open: [...names.map((task) => ({ task })), asleep("0.1/3.join", "a")] },
+      values,
+    );
+    const late = await claim("0.1/2");
+    await finish("0.2", { close: "0.1" });
+    const left = ["0.10", "0.1r2"];
+    expect((await runs.tickets(id)).map(({ task }) => task).sort()).toEqual(left);
+    const stored = await runs.readCheckpoints(id);
+    expect([[...stored.values.keys()].sort(), stored.counts.size]).toEqual([["$input", ...left, "0.2"], 0]);
+    expect(await runs.commit(late.lease, commitOf({}))).toBeUndefined();
+    expect(await runs.read(id)).toMatchObject({ asleep: 0, waits: 0 });
+  });
+
+  it("lets a task sleep until its time, or its first answer", async () => {
+    const { runs, id, claim, finish, answer } = await newRun();
+    expect([await answer("early"), await answer("early", "yes", true)]).toMatchObject([
+      { status: "closed" },
+      { status: "stored" },
+    ]);
+    await finish("0", {
+      open: [asleep("1.join", "a"), asleep("2.join", "early"), asleep("3.join", "late", 1)],
+    });
+    expect(await claim("1.join")).toBeGreaterThan(3_000_000);
+    expect(await runs.read(id)).toMatchObject({ asleep: 1, waits: 1 });
+    expect(await claim("2.join")).toMatchObject({ timer: { answer: "early" } });
+    expect(await answer("late", "yes", true)).toEqual({ status: "closed" });
+    expect(await answer("a")).toMatchObject({
+      status: "stored",
+      opened: [{ task: "1.join", generation: 1 }],
+    });
+    expect(await answer("a", "no")).toEqual({ status: "answered", digest: "yes" });
+    expect([await claim("1.join", 0), await claim("1.join", 1)]).toMatchObject([undefined, { waits: 0 }]);
+  });
+
+  it("gives the place of an item that sleeps to the next, and makes it wait for one when it wakes", async () => {
+    const { runs, id, finish, answer } = await newRun();
+    await finish("0", { range: { path: "0", width: 3, window: 1 } });
+    expect(await finish("0.0", { open: [asleep("0.0/1.join", "a"), { task: "0.0/2" }] })).toEqual([
+      "0.0/1.join",
+      "0.0/2",
+    ]);
+    expect(await finish("0.0/2", {})).toEqual(["0.1"]);
+    expect(ids(await answer("a"))).toEqual([]);
+    expect(await runs.tickets(id, ["0.0/1.join"])).toMatchObject([{ held: true }]);
+    expect(await finish("0.1", item)).toEqual(["0.0/1.join"]);
+    expect(await finish("0.0/1.join", item)).toEqual(["0.2"]);
   });
 
   it("refuses, after a restart, the tickets and leases from before", async () => {

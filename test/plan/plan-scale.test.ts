@@ -44,7 +44,7 @@ it("keeps the stages, stored keys, fingerprints and drawings that queued runs an
     const graph = graphOf(random);
     for (const fuse of [true, false]) {
       const planned = plan(random, { fuse });
-      const layout = layOut(graph, planned.stages).map(({ nodes, last, loads, stores, successors }) => [
+      const layout = layOut(graph.body, planned.stages).map(({ nodes, last, loads, stores, successors }) => [
         nodes.map((node) => node.path),
         last,
         loads,

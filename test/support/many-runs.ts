@@ -42,7 +42,7 @@ export async function storeRuns(store: RunStore, count: number): Promise<RunSpec
   const failedLog = [encodeBatch([{ type: "run.failed", error, time: now }])];
   for (let first = 0; first < count; first += AT_ONCE) {
     const stored = specs.slice(first, first + AT_ONCE).map(async (spec, at) => {
-      await store.create({ spec, values: new Map(), doneStages: [], ready: [] });
+      await store.create({ spec, values: new Map(), open: [] });
       const outcome =
         at % 100 === 1
           ? ({ status: "failed", error, log: failedLog } as const)

@@ -27,6 +27,13 @@ interface Lane {
   /** By build: jobs that a consumer of another build dequeued and could not take. */
   readonly pinned: Map<string | undefined, Queue<Job>>;
   readonly consumers: Set<LaneConsumer>;
+  running: number;
+  gate: Gate;
+}
+
+/** The limits of a lane, which the lanes of its pipeline's callers share. */
+interface Gate {
+  readonly lanes: Set<Lane>;
   limits: LaneLimits;
   running: number;
   /** The current period of the rate limit. */
@@ -44,11 +51,14 @@ export class MemoryJobQueue implements JobQueue {
   readonly #lanes = new Map<string, Lane>();
   /** Every job that is waiting, running or delayed, with the time at which it was added. */
   readonly #known = new Map<string, number>();
-  readonly #delayed = new Map<string, { readonly job: Job; readonly cancel: () => void }>();
+  readonly #delayed = new Map<
+    string,
+    { readonly job: Job; readonly dueAt: number; readonly cancel: () => void }
+  >();
   readonly #redelivered = new WeakSet<Job>();
   readonly #queued: Set<string>;
   readonly #onBusy: QueueOptions["onBusy"];
-  #onIdle: (() => void)[] = [];
+  #onIdle: { readonly until: number; readonly resolve: () => void }[] = [];
 
   constructor({ queued = new Set(), onBusy }: QueueOptions = {}) {
     this.#queued = queued;
@@ -61,8 +71,9 @@ export class MemoryJobQueue implements JobQueue {
       const id = jobId(job);
       if (this.#known.has(id) || this.#queued.has(id)) continue;
       this.#queued.add(id);
-      this.#known.set(id, Date.now());
-      this.#enqueue(job);
+      this.#known.set(id, Math.max(Date.now(), job.notBefore ?? 0));
+      if (job.notBefore === undefined) this.#enqueue(job);
+      else this.#delay(job, job.notBefore - Date.now());
     }
     if (wasIdle && this.#onBusy) await this.#onBusy();
   }
@@ -106,7 +117,9 @@ export class MemoryJobQueue implements JobQueue {
   async consume(queue: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<JobConsumer> {
     const lane = this.#lane(queue);
     const consumer: LaneConsumer = { ...options, handler, inProgress: new Set() };
-    lane.limits = options.limits ?? {};
+    if (options.limitsOf !== undefined) lane.gate = this.#lane(options.limitsOf).gate;
+    lane.gate.lanes.add(lane);
+    lane.gate.limits = options.limits ?? {};
     lane.consumers.add(consumer);
     this.#deliver(lane);
     return {
@@ -115,18 +128,45 @@ export class MemoryJobQueue implements JobQueue {
       },
       async stop() {
         lane.consumers.delete(consumer);
-        if (lane.consumers.size === 0) {
-          lane.period.cancelWake?.();
-          lane.period.cancelWake = undefined;
+        const { lanes, period } = lane.gate;
+        if (lane.consumers.size === 0) lanes.delete(lane);
+        if (lanes.size === 0) {
+          period.cancelWake?.();
+          period.cancelWake = undefined;
         }
         await Promise.all(consumer.inProgress);
       },
     };
   }
 
-  /** Resolves once there is no job left. */
-  async idle(): Promise<void> {
-    if (this.#known.size > 0) await new Promise<void>((resolve) => this.#onIdle.push(resolve));
+  /** Resolves once there is no job left, apart from those that are not due `until` then. */
+  async idle(until = Number.POSITIVE_INFINITY): Promise<void> {
+    if (!this.#isIdle(until)) await new Promise<void>((resolve) => this.#onIdle.push({ until, resolve }));
+  }
+
+  get hasSleepers(): boolean {
+    return this.#delayed.size > 0;
+  }
+
+  #isIdle(until: number): boolean {
+    if (this.#known.size > this.#delayed.size) return false;
+    for (const { dueAt } of this.#delayed.values()) if (dueAt <= until) return false;
+    return true;
+  }
+
+  #notifyIdle(): void {
+    if (this.#onIdle.length === 0) return;
+    for (const waiter of this.#onIdle.splice(0))
+      if (this.#isIdle(waiter.until)) waiter.resolve();
+      else this.#onIdle.push(waiter);
+  }
+
+  #delay(job: Job, delay: number): void {
+    this.#delayed.set(jobId(job), {
+      job,
+      dueAt: Date.now() + delay,
+      cancel: after(delay, () => this.#promote(job)),
+    });
   }
 
   /** Ends the wait of a run's delayed jobs, or of all, and with it the timers that would keep the process alive. */
@@ -138,7 +178,6 @@ export class MemoryJobQueue implements JobQueue {
   #promote(job: Job): void {
     this.#delayed.get(jobId(job))?.cancel();
     this.#delayed.delete(jobId(job));
-    this.#redelivered.add(job);
     this.#enqueue(job);
   }
 
@@ -150,9 +189,8 @@ export class MemoryJobQueue implements JobQueue {
         waiting: Array.from({ length: 4 }, () => new Queue<Job>()),
         pinned: new Map(),
         consumers: new Set(),
-        limits: {},
         running: 0,
-        period: { endsAt: 0, started: 0 },
+        gate: { lanes: new Set(), limits: {}, running: 0, period: { endsAt: 0, started: 0 } },
       };
       this.#lanes.set(name, lane);
     }
@@ -165,21 +203,34 @@ export class MemoryJobQueue implements JobQueue {
     this.#deliver(lane);
   }
 
+  #deliverAll({ lanes }: Gate): void {
+    for (const lane of lanes) this.#deliver(lane);
+  }
+
   #deliver(lane: Lane): void {
     for (const consumer of lane.consumers) {
       while (consumer.inProgress.size < consumer.concurrency) {
         const job = this.#next(lane, consumer);
         if (job === undefined) break;
+        const { gate } = lane;
         lane.running++;
-        lane.period.started++;
+        gate.running++;
+        gate.period.started++;
         const work: Promise<void> = consumer
           .handler(job.ticket, this.#redelivered.delete(job))
           .then((delay) => {
             consumer.inProgress.delete(work);
             lane.running--;
+            gate.running--;
             if (delay === undefined) this.#remove(job);
-            else this.#delayed.set(jobId(job), { job, cancel: after(delay, () => this.#promote(job)) });
-            this.#deliver(lane);
+            else {
+              this.#redelivered.add(job);
+              this.#delay(job, delay);
+              this.#notifyIdle();
+            }
+            // The lanes that share a gate take turns.
+            if (gate.lanes.size > 1 && gate.lanes.delete(lane)) gate.lanes.add(lane);
+            this.#deliverAll(gate);
           });
         consumer.inProgress.add(work);
       }
@@ -193,24 +244,24 @@ export class MemoryJobQueue implements JobQueue {
       const shared = onlyPinned ? undefined : lane.waiting.find(({ size }) => size > 0);
       const isOutranked = own?.peek()?.priority === "batch" && shared?.peek()?.priority === "live";
       const queue = own?.size && !isOutranked ? own : shared;
-      const job = queue && this.#hasRoom(lane) ? queue.dequeue() : undefined;
+      const job = queue && this.#hasRoom(lane.gate) ? queue.dequeue() : undefined;
       if (job?.build === undefined || job.build === build) return job;
       getOrCreate(lane.pinned, job.build, () => new Queue<Job>()).enqueue(job);
       queueMicrotask(() => this.#deliver(lane));
     }
   }
 
-  #hasRoom(lane: Lane): boolean {
-    const { concurrency = Number.POSITIVE_INFINITY, rate } = lane.limits;
-    if (lane.running >= concurrency) return false;
+  #hasRoom(gate: Gate): boolean {
+    const { concurrency = Number.POSITIVE_INFINITY, rate } = gate.limits;
+    if (gate.running >= concurrency) return false;
     if (rate === undefined) return true;
     const now = Date.now();
-    if (now >= lane.period.endsAt) lane.period = { endsAt: now + rate.per, started: 0 };
-    const { period } = lane;
+    if (now >= gate.period.endsAt) gate.period = { endsAt: now + rate.per, started: 0 };
+    const { period } = gate;
     if (period.started < rate.max) return true;
     period.cancelWake ??= after(period.endsAt - now, () => {
       period.cancelWake = undefined;
-      this.#deliver(lane);
+      this.#deliverAll(gate);
     });
     return false;
   }
@@ -219,6 +270,6 @@ export class MemoryJobQueue implements JobQueue {
     const id = jobId(job);
     this.#known.delete(id);
     this.#queued.delete(id);
-    if (this.#known.size === 0) for (const resolve of this.#onIdle.splice(0)) resolve();
+    this.#notifyIdle();
   }
 }

@@ -5,9 +5,11 @@ import {
   type RunStore,
   type TaskReport,
 } from "../../engine/ports/run-store.js";
-import { FIRST_TASK, hasEnded, type RunSpec, WEBHOOK_TASK } from "../../engine/record.js";
+import { hasEnded, type RunSpec } from "../../engine/record.js";
+import { FIRST_TASK, WEBHOOK_TASK } from "../../engine/task-id.js";
 import { Listeners } from "../listeners.js";
-import { isRunning, type OpenTask, RunOrder, StoredRun } from "./stored-run.js";
+import { isRunning, type OpenTask } from "./open-tasks.js";
+import { RunOrder, StoredRun } from "./stored-run.js";
 
 const PURGE_INTERVAL = 10_000;
 
@@ -27,7 +29,7 @@ export function memoryRunStore(): MemoryRunStore {
   let inputBytes = 0;
   let purgedAt = Date.now();
 
-  function freeValues({ values }: StoredRun): void {
+  function freeValues({ open: { values } }: StoredRun): void {
     inputBytes -= values.get(INPUT_KEY)?.length ?? 0;
     values.clear();
   }
@@ -47,7 +49,7 @@ export function memoryRunStore(): MemoryRunStore {
 
   function findLeased({ runId, task, claimId }: Lease): { run: StoredRun; open: OpenTask } | undefined {
     const run = runs.get(runId);
-    const open = run?.open.get(task);
+    const open = run?.open.tasks.get(task);
     return run !== undefined && open !== undefined && isRunning(open) && open.claimId === claimId
       ? { run, open }
       : undefined;
@@ -89,17 +91,15 @@ export function memoryRunStore(): MemoryRunStore {
       yield* order.list(query, after);
     },
 
-    async tickets(runId) {
-      return Array.from(find(runId)?.open ?? [], ([task, { generation, route }]) => ({
-        runId,
-        task,
-        generation,
-        route,
-      }));
+    async tickets(runId, only) {
+      const open = find(runId)?.open;
+      return open === undefined
+        ? []
+        : (only ?? [...open.tasks.keys()]).flatMap((task) => open.ticket(task) ?? []);
     },
 
     async reissue(ticket, route) {
-      const open = find(ticket.runId)?.open.get(ticket.task);
+      const open = find(ticket.runId)?.open.tasks.get(ticket.task);
       if (open?.generation !== ticket.generation) return undefined;
       open.route = route;
       return { ...ticket, generation: ++open.generation, route };
@@ -115,8 +115,20 @@ export function memoryRunStore(): MemoryRunStore {
     },
 
     async readCheckpoints(runId) {
+      return (
+        find(runId)?.open.progress() ?? { values: new Map(), counts: new Map(), answers: new Map(), open: [] }
+      );
+    },
+
+    async namesUnder(runId, path) {
+      return find(runId)?.open.namesUnder(path) ?? [];
+    },
+
+    async answer(runId, answer) {
       const run = find(runId);
-      return { values: new Map(run?.values), doneStages: [...(run?.doneStages ?? [])] };
+      const outcome = run?.open.answer(answer, hasEnded(run.record.status));
+      if (outcome?.status === "stored" && outcome.closed.length > 0) run?.update({ progressAt: Date.now() });
+      return outcome;
     },
 
     async erase(runId) {
@@ -124,36 +136,50 @@ export function memoryRunStore(): MemoryRunStore {
       if (run === undefined || !hasEnded(run.record.status)) return;
       freeValues(run);
       run.record = { ...run.record, erased: true };
-      run.open.delete(WEBHOOK_TASK);
-      if (run.open.size === 0) forget(runId);
+      run.open.tasks.delete(WEBHOOK_TASK);
+      if (run.open.tasks.size === 0) forget(runId);
     },
 
     async claim({ runId, task, generation }, claimId) {
       const run = find(runId);
-      const open = run?.open.get(task);
+      const open = run?.open.tasks.get(task);
       if (run === undefined || open?.generation !== generation) return undefined;
       const now = Date.now();
+      if (now < (open.wakeAt ?? 0)) return (open.wakeAt as number) - now;
+      if (open.wakeAt !== undefined) {
+        const progressAt = Math.max(run.record.progressAt ?? 0, open.wakeAt);
+        if (open.state === "asleep") run.open.wake(task, open);
+        run.open.settle();
+        run.update({ progressAt });
+        // This job ends, and the task gets another when it has a place.
+        if (open.state === "held") open.generation++;
+      }
+      if (open.state === "held") return undefined;
       if (open.claimId !== claimId) {
         if (isRunning(open)) {
           if (now < open.claimedAt + open.protection) return "busy";
           open.crashes++;
           if (open.state === "alone") open.loneCrashes++;
         }
-        if (open.epoch === 0) open.opened = run.start(task);
+        if (open.epoch === 0 && task !== FIRST_TASK) {
+          run.open.start(task);
+          open.opened = run.open.settle().opened;
+        }
         const parked = open.state === "parked";
         Object.assign(open, {
           epoch: open.epoch + 1,
           parked,
           afterCrash: isRunning(open),
           state: "running",
+          wakeAt: undefined,
           serial: 0,
           claimedAt: now,
           claimId,
         });
       }
       if (run.record.status === "queued") run.record = { ...run.record, status: "running", startedAt: now };
-      const { epoch, crashes, loneCrashes, afterCrash, opened, parked, readyAt } = open;
-      const input = task === FIRST_TASK ? run.values.get(INPUT_KEY) : undefined;
+      const { epoch, crashes, loneCrashes, afterCrash, opened, parked, readyAt, timer, memo } = open;
+      const input = task === FIRST_TASK ? run.open.values.get(INPUT_KEY) : undefined;
       const lease = { runId, task, epoch, claimId };
       return {
         spec: run.record.spec,
@@ -163,6 +189,10 @@ export function memoryRunStore(): MemoryRunStore {
         afterCrash,
         build: run.record.build,
         opened,
+        timer,
+        memo,
+        progressAt: run.record.progressAt,
+        waits: run.open.waits,
         parked,
         readyAt,
         logBytes: run.logBytes,
@@ -181,12 +211,12 @@ export function memoryRunStore(): MemoryRunStore {
     },
 
     async protect({ runId, task }, duration) {
-      const open = find(runId)?.open.get(task);
+      const open = find(runId)?.open.tasks.get(task);
       if (open !== undefined) open.protection = Math.max(open.protection, duration);
     },
 
     async load(runId, keys) {
-      const values = find(runId)?.values;
+      const values = find(runId)?.open.values;
       return keys.map((key) => values?.get(key));
     },
 
@@ -199,11 +229,13 @@ export function memoryRunStore(): MemoryRunStore {
       return leased?.run.logBytes;
     },
 
-    async release(lease, waitingFor) {
+    async release(lease, waitingFor, deferral) {
       const leased = findLeased(lease);
       if (leased === undefined) return;
       leased.open.state = waitingFor === undefined ? "ready" : "parked";
-      if (waitingFor !== undefined) leased.run.record = { ...leased.run.record, waitingFor };
+      if (waitingFor !== undefined) leased.run.update({ waitingFor });
+      if (deferral !== undefined)
+        Object.assign(leased.open, { wakeAt: deferral.notBefore, memo: deferral.memo });
     },
 
     async noteDelivery(lease, delivery) {
@@ -215,26 +247,29 @@ export function memoryRunStore(): MemoryRunStore {
     async commit(lease, commit) {
       const run = findLeased(lease)?.run;
       if (run === undefined) return undefined;
-      run.open.delete(lease.task);
-      run.record = { ...run.record, waitingFor: undefined };
-      for (const [key, bytes] of commit.values) run.values.set(key, bytes);
+      const { values, advance } = commit;
+      const changes = run.open.commit(lease.task, values, advance);
+      run.update({ waitingFor: undefined, progressAt: Date.now() });
+      if (run.open.hasInterrupted) for (const hint of stopListeners) hint(lease.runId);
       addReport(run, commit);
+      if (advance.keepFor !== undefined) run.retire(advance.keepFor);
       if (run.record.erased) forget(lease.runId);
-      return run.advance(commit.advance);
+      return changes;
     },
 
     async end(runId, end, lease) {
       const { status, error, closing, keepFor } = end;
       const run = lease === undefined ? find(runId) : findLeased(lease)?.run;
       if (run === undefined || hasEnded(run.record.status)) return undefined;
-      run.record = { ...run.record, status, error, endedAt: Date.now(), waitingFor: undefined };
+      const changes = run.open.end(closing, end.frees);
+      run.update({ status, error, endedAt: Date.now(), waitingFor: undefined });
       const key = `${end.pipeline} ${status}`;
       endedCounts.set(key, (endedCounts.get(key) ?? 0) + 1);
-      run.open.clear();
       if (end.frees) freeValues(run);
       if (status !== "succeeded") for (const hint of stopListeners) hint(runId);
       addReport(run, end);
-      return closing.length > 0 ? run.makeReady([...closing]) : run.advance({ kind: "retire", keepFor });
+      run.retire(keepFor);
+      return changes;
     },
 
     async endedTotals() {

@@ -1,69 +1,33 @@
 /** The in-memory run store's data: one run, and the sorted list of all of them. */
 import {
-  type Advance,
   fitsQuery,
   type Listed,
   type LogEntry,
   type NewRun,
   type Restart,
-  type Route,
   type RunQuery,
   type TaskReport,
 } from "../../engine/ports/run-store.js";
-import {
-  FIRST_TASK,
-  isStageTask,
-  itemsToOpen,
-  type ListPosition,
-  newestFirst,
-  parseStageTask,
-  type RunRecord,
-  type SpreadCounts,
-  stageTaskId,
-  type TaskId,
-} from "../../engine/record.js";
+import { type ListPosition, newestFirst, type RunRecord } from "../../engine/record.js";
+import { FIRST_TASK } from "../../engine/task-id.js";
+import { OpenTasks } from "./open-tasks.js";
 
 /** A process has less room for ended runs than Redis has. */
 const LONGEST_RETENTION = 60 * 60_000;
 
-export interface OpenTask {
-  /** `alone` is running as its worker's only suspect, so that a crash counts against it. */
-  state: "ready" | "running" | "alone" | "parked";
-  generation: number;
-  epoch: number;
-  serial: number;
-  crashes: number;
-  loneCrashes: number;
-  readyAt: number;
-  claimedAt: number;
-  protection: number;
-  /** Whether it was parked before the latest claim. */
-  parked: boolean;
-  afterCrash: boolean;
-  claimId?: string;
-  route?: Route;
-  /** The items that its first claim opened. */
-  opened: readonly TaskId[];
-}
-
-export function isRunning({ state }: OpenTask): boolean {
-  return state === "running" || state === "alone";
-}
-
 /** All that is kept of one run. */
 export class StoredRun {
   record: RunRecord;
-  readonly values: Map<string, Uint8Array>;
-  readonly doneStages: Set<number>;
-  readonly open = new Map<TaskId, OpenTask>();
+  readonly open: OpenTasks;
   readonly log: LogEntry[] = [];
   readonly profile: string[] = [];
   logBytes = 0;
   expiresAt = Number.POSITIVE_INFINITY;
-  readonly #spreads = new Map<number, SpreadCounts>();
   readonly #marks = new Set<string>();
 
-  constructor({ spec, values, doneStages, ready, build }: NewRun) {
+  constructor(run: NewRun) {
+    const { spec, build } = run;
+    this.open = new OpenTasks(spec.id, run);
     // Adding a field to a copy takes V8's slow path, so those that every run gets are here from the start.
     this.record = {
       spec,
@@ -74,50 +38,22 @@ export class StoredRun {
       endedAt: undefined,
       error: undefined,
       waitingFor: undefined,
+      progressAt: undefined,
+      asleep: this.open.asleep,
+      waits: this.open.waits,
       erased: false,
     };
-    this.values = new Map(values);
-    this.doneStages = new Set(doneStages);
-    this.makeReady([...ready]);
   }
 
-  makeReady(tasks: TaskId[]): TaskId[] {
-    for (const task of tasks) {
-      this.open.set(task, {
-        /** `alone` is running as its worker's only suspect, so that a crash counts against it. */
-        state: "ready",
-        readyAt: Date.now(),
-        parked: false,
-        afterCrash: false,
-        opened: [],
-        generation: isStageTask(task) ? (this.record.spec.generation ?? 0) : 0,
-        epoch: 0,
-        serial: 0,
-        crashes: 0,
-        loneCrashes: 0,
-        claimedAt: 0,
-        protection: 0,
-      });
-    }
-    return tasks;
+  /** Changes the record, and brings its counts up to date. */
+  update(fields: Partial<RunRecord>): void {
+    this.record = { ...this.record, ...fields, asleep: this.open.asleep, waits: this.open.waits };
   }
 
   restart({ spec, build, keep }: Restart): void {
-    const kept = new Set(keep);
-    for (const key of this.values.keys()) if (!kept.has(key)) this.values.delete(key);
-    for (const progress of [this.open, this.doneStages, this.#spreads]) progress.clear();
+    this.open.restart(spec.generation ?? 0, keep, FIRST_TASK);
     this.profile.length = 0;
-    const models = spec.kept ? this.record.models : [];
-    this.record = { ...this.record, spec, build, models, waitingFor: undefined };
-    this.makeReady([FIRST_TASK]);
-  }
-
-  /** Records a task's first claim. Returns the tasks that became ready. */
-  start(task: TaskId): TaskId[] {
-    const { stage, part } = parseStageTask(task);
-    if (typeof part !== "number") return [];
-    (this.#spreads.get(stage) as SpreadCounts).started++;
-    return this.#openItems(stage);
+    this.update({ spec, build, models: spec.kept ? this.record.models : [], waitingFor: undefined });
   }
 
   addReport({ log, models, profile, build }: TaskReport): void {
@@ -134,34 +70,9 @@ export class StoredRun {
     if (added.length > 0) this.record = { ...this.record, models: [...this.record.models, ...added] };
   }
 
-  /** Returns the tasks that became ready. */
-  advance(advance: Advance): TaskId[] {
-    if (advance.kind === "retire") {
-      if (this.open.size === 0) this.expiresAt = Date.now() + Math.min(advance.keepFor, LONGEST_RETENTION);
-      return [];
-    }
-    const { stage } = advance;
-    if (advance.kind === "stage") {
-      this.doneStages.add(stage);
-      const ready = advance.successors.filter(({ after }) =>
-        after.every((index) => this.doneStages.has(index)),
-      );
-      return this.makeReady(ready.map(({ index }) => stageTaskId({ stage: index, part: "whole" })));
-    }
-    if (advance.kind === "spread") {
-      const { width, window } = advance;
-      this.#spreads.set(stage, { width, window, handedOut: 0, started: 0, recorded: 0 });
-    }
-    const spread = this.#spreads.get(stage) as SpreadCounts;
-    if (advance.kind === "item") spread.recorded++;
-    if (spread.recorded === spread.width) return this.makeReady([stageTaskId({ stage, part: "join" })]);
-    return this.#openItems(stage);
-  }
-
-  #openItems(stage: number): TaskId[] {
-    const spread = this.#spreads.get(stage) as SpreadCounts;
-    const length = itemsToOpen(spread);
-    return this.makeReady(Array.from({ length }, () => stageTaskId({ stage, part: spread.handedOut++ })));
+  /** Starts its retention, unless a task is still open. */
+  retire(keepFor: number): void {
+    if (this.open.tasks.size === 0) this.expiresAt = Date.now() + Math.min(keepFor, LONGEST_RETENTION);
   }
 
   #markOnce(mark: string): boolean {

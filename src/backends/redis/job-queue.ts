@@ -15,6 +15,7 @@ import type {
   JobHandler,
   JobQueue,
 } from "../../engine/ports/backend.js";
+import { TIMER_HORIZON } from "../../engine/ports/backend.js";
 import type { Ticket } from "../../engine/ports/run-store.js";
 import type { LaneLimits } from "../../pipeline/options.js";
 import { jobId, queueName } from "../queues.js";
@@ -73,10 +74,13 @@ export class RedisJobQueue implements JobQueue {
 
   async add(jobs: readonly Job[]): Promise<void> {
     const { bull, clock } = this.#parts;
+    const now = clock.now();
     const added = jobs.map((job) => {
+      const delay = Math.max((job.notBefore ?? 0) - now, 0);
+      if (delay > TIMER_HORIZON) return undefined;
       const data: JobData = { version: JOB_VERSION, ...job.ticket, build: job.build };
       const priority = PRIORITY[job.priority][job.continues ? 0 : 1];
-      const options = { jobId: jobId(job), priority, timestamp: clock.now() };
+      const options = { jobId: jobId(job), priority, timestamp: now, delay };
       return bull.withQueue(queueName(job.queue), (queue) => queue.add(job.ticket.task, data, options));
     });
     await Promise.all(added);
@@ -84,6 +88,8 @@ export class RedisJobQueue implements JobQueue {
 
   async remove(jobs: readonly Job[]): Promise<void> {
     const remove = async (job: Job): Promise<void> => {
+      // Such a task has no job, unless `retryAfter` put it off. That one is dropped when it is due, or with its queue.
+      if ((job.notBefore ?? 0) - this.#parts.clock.now() > TIMER_HORIZON) return;
       // Opening a queue makes its keys, and most builds never have one.
       for (const name of queuesOf(job))
         if ((await this.#stateIn(name, job)) !== "absent")
@@ -122,7 +128,7 @@ export class RedisJobQueue implements JobQueue {
 
   async consume(id: AnyQueue, options: ConsumeOptions, handler: JobHandler): Promise<JobConsumer> {
     const { bull, keys, subscriber, lockDuration, onError } = this.#parts;
-    const { concurrency, build, limits = {}, isPaused = () => false } = options;
+    const { concurrency, build, limits = {}, limitsOf = id, isPaused = () => false } = options;
     const name = queueName(id);
     const own = build === undefined ? undefined : buildQueueName(name, build);
     const local = new LocalLaneLimiter(concurrency);
@@ -175,7 +181,8 @@ export class RedisJobQueue implements JobQueue {
       await Promise.all(Array.from(workers.values(), (worker) => worker.stop()));
       await shared?.stop();
     };
-    if (limits.concurrency ?? limits.rate) shared = new SharedLaneLimiter(bull, name, limits, lockDuration);
+    if (limits.concurrency ?? limits.rate)
+      shared = new SharedLaneLimiter(bull, queueName(limitsOf), limits, lockDuration);
     const heartbeat = await startHeartbeat(() => Promise.all([serve(name), serveOwn()]), onError).catch(
       async (error: unknown) => {
         await stopWorkers();

@@ -3,7 +3,15 @@ import type { RunIndex } from "../../engine/ports/run-store.js";
 /** Runs are spread over this many sets of indexes, each in one hash slot of a cluster. */
 export const SHARDS = 64;
 
-export type RunKeys = [record: string, open: string, values: string, log: string, profile: string];
+export type RunKeys = [
+  record: string,
+  open: string,
+  values: string,
+  log: string,
+  profile: string,
+  counts: string,
+  paths: string,
+];
 export type IndexKeys = [
   due: string,
   urgent: string,
@@ -11,18 +19,20 @@ export type IndexKeys = [
   all: string,
   active: string,
   stopped: string,
+  waiting: string,
 ];
 
 /** Lua that names a run's other keys, given its record. Each key that is sent costs ioredis more than this does. */
 export const RUN_KEYS = `
 local record = KEYS[1]
-local open, values, log, profile = record .. ':open', record .. ':values', record .. ':log', record .. ':profile'`;
+local open, values, log, profile = record .. ':open', record .. ':values', record .. ':log', record .. ':profile'
+local counts, paths = record .. ':counts', record .. ':paths'`;
 
 /** The same for the indexes of its shard. */
 export const INDEX_KEYS = `
 local shard = string.match(record, '^[^}]*}:')
 local due, urgent, expiring, all = shard .. 'due', shard .. 'urgent', shard .. 'expiring', shard .. 'all'
-local active, stopped, ended = shard .. 'active', shard .. 'stopped', shard .. 'ended'`;
+local active, stopped, waiting, ended = shard .. 'active', shard .. 'stopped', shard .. 'waiting', shard .. 'ended'`;
 
 /** Names in Redis. A run's keys share a hash tag with its shard's indexes, so one script can write them all. */
 export class Keys {
@@ -34,7 +44,15 @@ export class Keys {
 
   run(runId: string): RunKeys {
     const record = this.record(runId);
-    return [record, `${record}:open`, `${record}:values`, `${record}:log`, `${record}:profile`];
+    return [
+      record,
+      `${record}:open`,
+      `${record}:values`,
+      `${record}:log`,
+      `${record}:profile`,
+      `${record}:counts`,
+      `${record}:paths`,
+    ];
   }
 
   record(runId: string): string {
@@ -57,7 +75,7 @@ export class Keys {
 
   /** The sorted sets. */
   indexes(shard: number): IndexKeys {
-    const names = ["due", "urgent", "expiring", "all", "active", "stopped"] as const;
+    const names = ["due", "urgent", "expiring", "all", "active", "stopped", "waiting"] as const;
     return names.map((name) => this.index(name, shard)) as IndexKeys;
   }
 

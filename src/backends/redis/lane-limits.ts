@@ -95,7 +95,7 @@ const releasePermit = script<number>(
   `${PRELUDE} redis.call('ZREM', order, ARGV[2]) return redis.call('ZREM', expiry, ARGV[2])`,
 );
 
-/** A lane's `limits`, as permits in Redis that a job takes before it starts. With one build, no job waits for one. */
+/** A lane's `limits`, as permits in Redis that a job takes before it starts. With one build and no callers, no job waits for one. */
 export class SharedLaneLimiter implements Consumer {
   readonly #limits: LaneLimits;
   readonly #call: (lua: typeof acquire | typeof renew, args: (string | number)[]) => Promise<number | null>;

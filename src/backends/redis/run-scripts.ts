@@ -1,27 +1,32 @@
 /**
  * The run record in Redis, format version 2:
  *
- *     record      hash    spec (JSON), status, createdAt, startedAt, endedAt, error and waitingFor (JSON), inbox,
- *                         seq, logBytes, once:MARK, model:[NAME,VERSION], erased, done:STAGE, delivery (JSON),
- *                         build, generation, and for a spread map width:STAGE, window:STAGE, handedOut:STAGE,
- *                         started:STAGE, recorded:STAGE
+ *     record      hash    spec (JSON), status, createdAt, startedAt, progressAt, endedAt, error and waitingFor (JSON),
+ *                         inbox, seq, logBytes, once:MARK, model:[NAME,VERSION], erased, delivery (JSON), build,
+ *                         generation, asleep, waits, and the counters of the top level, as KIND:STAGE
  *     open        hash    task -> its state (JSON), for as long as it is not recorded
- *     values      hash    $input, and the values that pass between jobs
+ *     values      hash    $input, the values that pass between jobs, and each wait's question and answer
  *     log         stream  one entry for each batch of events, whose id is the number of the batch's last event
  *     profile     list    the profile of each recorded task (JSON)
+ *     counts      hash    the counters of child plans, as KIND:PATH; awake:ITEM; task:WAIT and answer:WAIT, which is
+ *                         a digest; early; and unfinished, the open tasks of a run that has stopped (JSON)
+ *     paths       zset    in the order of their text: the tasks and values of child plans, PATH COUNTER, and RANGE!TASK
+ *                         for each task that waits for a place in a range
  *
+ * A range has the counters width, window, handedOut, started, busy and held.
  * Recording a task removes it from `open`, so whatever a commit counts is counted once.
  * A task's `delivery` is the id of its claim. The record's `delivery` is its webhook's, and `inbox` is the channel on
  * which its submitter waits for its end. memory/run-store.ts has the same rules in TypeScript.
  *
- * Version 1 has no build, generation, window or started, and is read as it is.
+ * Version 1 has no counts or paths, and of the counters only done, width, handedOut and recorded. It is read as it is.
  */
-import { LOG_PAGE_BYTES } from "../../engine/ports/run-store.js";
+import { ANSWER_PREFIX, LOG_PAGE_BYTES, MAX_EARLY_ANSWERS } from "../../engine/ports/run-store.js";
 import { RECORD_VERSION } from "../../engine/record.js";
 import { SOONEST_CHECK } from "../../engine/run/sweep.js";
 import { NOW } from "./clock.js";
 import { INDEX_KEYS, RUN_KEYS } from "./keys.js";
 import { script } from "./script.js";
+import { TASK_HELPERS } from "./task-scripts.js";
 
 /** A larger last event is fetched rather than published: Redis drops a subscriber that falls far behind. */
 const MAX_PUBLISHED_BYTES = 16_384;
@@ -36,11 +41,11 @@ const PRELUDE = `${RUN_KEYS}
 local args, taken = cjson.decode(ARGV[1]), 1
 local function take() taken = taken + 1 return ARGV[taken] end
 
-local function readTask()
-  local text = redis.call('HGET', open, args.task)
+local function readTask(id)
+  local text = redis.call('HGET', open, id or args.task)
   return text and cjson.decode(text)
 end
-local function writeTask(task) redis.call('HSET', open, args.task, cjson.encode(task)) end
+local function writeTask(task, id) redis.call('HSET', open, id or args.task, cjson.encode(task)) end
 local function isRunning(task) return task.state == 'running' or task.state == 'alone' end
 local function ticketedTask()
   local task = readTask()
@@ -54,15 +59,7 @@ local function hasEnded(status) return status ~= 'queued' and status ~= 'running
 `;
 
 /** `storeValues` and `storeReport` take what `valueData` and `reportData` of run-store.ts send. `retire` starts retention. */
-const WRITE_HELPERS = `${INDEX_KEYS}${NOW}
-local ready = {}
-local function makeReady(id, generation)
-  redis.call('HSET', open, id, '{"generation":' .. (generation or 0) .. ',"epoch":0,"crashes":0,"loneCrashes":0,"state":"ready","readyAt":' .. now .. '}')
-  ready[#ready + 1] = id
-end
-local function storeValues()
-  for _ = 1, args.values do redis.call('HSET', values, take(), take()) end
-end
+const WRITE_HELPERS = `${INDEX_KEYS}${NOW}${TASK_HELPERS}
 local function storeReport(notice)
   for _ = 1, args.models do redis.call('HSET', record, 'model:' .. take(), 1) end
   if args.build then redis.call('HSETNX', record, 'build', take()) end
@@ -83,27 +80,13 @@ local function storeReport(notice)
   return bytes
 end
 local function erase()
-  redis.call('UNLINK', record, values, log, profile)
+  redis.call('UNLINK', record, values, log, profile, counts)
   for _, index in ipairs({ due, urgent, expiring, all, stopped }) do redis.call('ZREM', index, args.id) end
 end
 local function retire(keepFor)
   if redis.call('ZREM', urgent, args.id) == 0 then redis.call('ZREM', due, args.id) end
   redis.call('ZADD', expiring, now + keepFor, args.id)
-  for _, key in ipairs({ record, values, log, profile }) do redis.call('PEXPIRE', key, keepFor) end
-end
-`;
-
-/** The rule of `itemsToOpen`. A map that version 1 began has no window, and opens one item for each that is recorded. */
-const SPREAD_HELPERS = `
-local function openItems(stage)
-  local width, window, handedOut, started, recorded, generation = unpack(redis.call('HMGET', record,
-    'width:' .. stage, 'window:' .. stage, 'handedOut:' .. stage, 'started:' .. stage, 'recorded:' .. stage, 'generation'))
-  handedOut, recorded = tonumber(handedOut or 0), tonumber(recorded or 0)
-  started = math.max(tonumber(started or 0), recorded)
-  local mayWait = math.ceil(4 * math.sqrt(math.max(started - recorded, 1)))
-  local last = math.min(tonumber(width), window and math.min(recorded + window, started + mayWait) or handedOut + 1)
-  for item = handedOut, last - 1 do makeReady(stage .. '.' .. item, generation) end
-  if last > handedOut then redis.call('HSET', record, 'handedOut:' .. stage, last) end
+  for _, key in ipairs({ record, values, log, profile, counts }) do redis.call('PEXPIRE', key, keepFor) end
 end
 `;
 
@@ -118,8 +101,10 @@ if existing then return existing end
 redis.call('HSET', record, 'spec', take(), 'status', 'queued', 'createdAt', args.createdAt, 'inbox', args.inbox)
 storeValues()
 if args.build then redis.call('HSET', record, 'build', take()) end
-for _, stage in ipairs(args.doneStages) do redis.call('HSET', record, 'done:' .. stage, 1) end
-for _, task in ipairs(args.ready) do makeReady(task) end
+for _, counter in ipairs(args.counts or {}) do writeCounter('HSET', counter[1], counter[2]) end
+for _, answer in ipairs(args.answers or {}) do redis.call('HSET', counts, 'answer:' .. answer[1], answer[2]) end
+for _, opening in ipairs(args.open) do openTask(opening.task, opening.timer, 0) end
+settle()
 redis.call('ZADD', args.urgent and urgent or due, args.checkAt, args.id)
 redis.call('ZADD', active, args.createdAt, args.id)
 if redis.call('ZADD', all, args.createdAt, args.id) == 0 then
@@ -145,50 +130,79 @@ export const restart = script<1 | null>(
   `${WRITES}${WRITE_HELPERS}
 local status, generation = unpack(redis.call('HMGET', record, 'status', 'generation'))
 if not status or hasEnded(status) or tonumber(generation or 0) ~= args.replaces then return false end
-local cleared = { build = true, waitingFor = true, done = true, width = true, window = true, handedOut = true,
-  started = true, recorded = true, model = not args.keepsModels }
+local cleared = { build = true, waitingFor = true, asleep = true, waits = true, model = not args.keepsModels }
 for _, field in ipairs(redis.call('HKEYS', record)) do
-  if cleared[string.match(field, '^[^:]*')] then redis.call('HDEL', record, field) end
+  if cleared[string.match(field, '^[^:]*')] or string.find(field, '^%a+:%d+$') then redis.call('HDEL', record, field) end
 end
+for _, field in ipairs(redis.call('HKEYS', counts)) do
+  if not string.find(field, '^answer:') then redis.call('HDEL', counts, field) end
+end
+redis.call('ZREM', waiting, args.id)
 redis.call('HSET', record, 'spec', take(), 'generation', args.generation)
 local kept = {}
 for _ = 1, args.keep do kept[take()] = true end
 for _, key in ipairs(redis.call('HKEYS', values)) do
-  if not kept[key] then redis.call('HDEL', values, key) end
+  if not kept[key] and string.sub(key, 1, 1) ~= '$' then redis.call('HDEL', values, key) end
 end
-redis.call('UNLINK', open, profile)
+redis.call('UNLINK', open, profile, paths)
 storeReport('more')
-makeReady('0', args.generation)
+openTask('0')
+checkSoon()
 return 1`,
 );
 
-/** Returns 0 if the task is busy. A number in place of the input is its size: the caller fetches it separately. */
+/**
+ * Returns 0 if the task is busy, or the milliseconds for which it still sleeps. A number in place of the input is its size:
+ * the caller fetches it separately.
+ */
 export const claim = script<
-  | [spec: Buffer, state: Buffer, logBytes: number, input: Buffer | number | null, build: Buffer | null]
-  | 0
+  | [
+      spec: Buffer,
+      state: Buffer,
+      logBytes: number,
+      input: Buffer | number | null,
+      build: Buffer | null,
+      progressAt: number,
+      waits: number,
+    ]
+  | number
   | null
 >(
   "claim",
-  `${WRITES}${WRITE_HELPERS}${SPREAD_HELPERS}
+  `${WRITES}${WRITE_HELPERS}
 local task = ticketedTask()
-local spec, status, logBytes, build = unpack(redis.call('HMGET', record, 'spec', 'status', 'logBytes', 'build'))
+local spec, status, logBytes, build, progressAt, waits =
+  unpack(redis.call('HMGET', record, 'spec', 'status', 'logBytes', 'build', 'progressAt', 'waits'))
 if not spec then return false end
 -- A newer release's run is left as it is, and the worker reports the version.
 if tonumber(string.match(spec, '^{"version":(%d+)') or 0) > ${RECORD_VERSION} then return { spec } end
 if not task then return false end
+if task.wakeAt then
+  if now < task.wakeAt then return task.wakeAt - now end
+  progressAt = math.max(tonumber(progressAt or 0), task.wakeAt)
+  redis.call('HSET', record, 'progressAt', progressAt)
+  task.wakeAt = nil
+  if task.state == 'asleep' then
+    wake(args.task, task)
+    opened[1] = nil
+  end
+end
+if task.state == 'held' then
+  settle()
+  return false
+end
 if task.delivery ~= args.claimId then
   if isRunning(task) then
     if task.protection and now < task.claimedAt + task.protection then return 0 end
     task.crashes = task.crashes + 1
     if task.state == 'alone' then task.loneCrashes = task.loneCrashes + 1 end
   end
-  local stage = task.epoch == 0 and string.match(args.task, '^(%d+)%.%d+$')
-  if stage and redis.call('HEXISTS', record, 'window:' .. stage) == 1 then
-    redis.call('HINCRBY', record, 'started:' .. stage, 1)
-    openItems(stage)
-    -- Kept, so that a claim which is repeated, or follows a crash, queues them too.
-    if #ready > 0 then task.opened = ready end
-  end
+  local path = task.epoch == 0 and string.match(args.task, '^(.*)%.%d+$')
+  local range = path and rangeAt(path)
+  if range then range.started = math.min(range.started + 1, range.handedOut) end
+  settle()
+  -- Kept, so that a claim which is repeated, or follows a crash, queues them too.
+  if opened[1] then task.opened = opened end
   task.epoch, task.parked, task.afterCrash = task.epoch + 1, task.state == 'parked', isRunning(task)
   task.state, task.serial, task.claimedAt, task.delivery = 'running', 0, now, args.claimId
   writeTask(task)
@@ -196,7 +210,7 @@ end
 if status == 'queued' then redis.call('HSET', record, 'status', 'running', 'startedAt', now) end
 local size = args.task == '0' and redis.call('HSTRLEN', values, '$input')
 local input = size and (size > ${MAX_CLAIMED_BYTES} and size or redis.call('HGET', values, '$input'))
-return { spec, cjson.encode(task), tonumber(logBytes or 0), input, build }`,
+return { spec, cjson.encode(task), tonumber(logBytes or 0), input, build, tonumber(progressAt or 0), tonumber(waits or 0) }`,
 );
 
 export const holds = script<1 | null>("holds", `${READS} return leasedTask() and 1`);
@@ -204,12 +218,16 @@ export const holds = script<1 | null>("holds", `${READS} return leasedTask() and
 /** Moves a leased task to another state. */
 export const setState = script<1 | null>(
   "setState",
-  `${WRITES}
+  `${WRITES}${WRITE_HELPERS}
 local task = leasedTask()
 if not task then return false end
 task.state = args.state
-writeTask(task)
 if task.state == 'parked' then redis.call('HSET', record, 'waitingFor', take()) end
+if args.notBefore then
+  task.wakeAt, task.memo = args.notBefore, take()
+  checkSoon()
+end
+writeTask(task)
 return 1`,
 );
 
@@ -245,66 +263,100 @@ end
 return tonumber(redis.call('HGET', record, 'logBytes') or 0)`,
 );
 
-export const commit = script<Buffer[] | null>(
+/** Returns `TaskChanges` as JSON, as `end` does. */
+export const commit = script<Buffer | null>(
   "commit",
-  `${WRITES}${WRITE_HELPERS}${SPREAD_HELPERS}
-if not leasedTask() then return false end
-redis.call('HDEL', open, args.task)
+  `${WRITES}${WRITE_HELPERS}
+local task, advance = leasedTask(), args.advance
+if not task then return false end
+closeTask(args.task, task)
 redis.call('HDEL', record, 'waitingFor')
+redis.call('HSET', record, 'progressAt', now)
+if advance.close and closeUnder(advance.close) then redis.call('PUBLISH', args.stopChannel, args.id) end
+if advance.withdraw then
+  redis.call('HDEL', counts, 'answer:' .. advance.withdraw)
+  redis.call('HDEL', values, '${ANSWER_PREFIX}' .. advance.withdraw)
+end
 storeValues()
 storeReport('more')
-
-local advance = args.advance
-local stage = advance.stage
-local function generation() return redis.call('HGET', record, 'generation') end
-if advance.kind == 'retire' then
-  if redis.call('EXISTS', open) == 1 then return ready end
-  if redis.call('HEXISTS', record, 'erased') == 1 then erase() else retire(advance.keepFor) end
-elseif advance.kind == 'stage' then
-  redis.call('HSET', record, 'done:' .. stage, 1)
-  for _, successor in ipairs(advance.successors) do
-    local waiting = false
-    for _, earlier in ipairs(successor.after) do
-      waiting = waiting or redis.call('HEXISTS', record, 'done:' .. earlier) == 0
-    end
-    if not waiting then makeReady(tostring(successor.index), generation()) end
+if advance.count then writeCounter('HINCRBY', advance.count, 1) end
+for _, opening in ipairs(advance.open or {}) do
+  local isReached = true
+  for _, condition in ipairs(opening.when or {}) do
+    isReached = isReached and readCounter(condition[1]) == readCounter(condition[2])
   end
-else
-  if advance.kind == 'spread' then redis.call('HSET', record, 'width:' .. stage, advance.width, 'window:' .. stage, advance.window) end
-  local width = tonumber(redis.call('HGET', record, 'width:' .. stage))
-  if redis.call('HINCRBY', record, 'recorded:' .. stage, advance.kind == 'item' and 1 or 0) == width then
-    makeReady(stage .. '.join', generation())
-  else
-    openItems(stage)
-  end
+  -- The job of this task has not ended yet, and would be taken for the new one.
+  if isReached then openTask(opening.task, opening.timer, opening.task == args.task and task.generation + 1) end
 end
-return ready`,
+local range = advance.range
+if range then
+  writeCounter('HSET', 'width:' .. range.path, range.width)
+  writeCounter('HSET', 'window:' .. range.path, range.window)
+  ranges[range.path] = nil
+  rangeAt(range.path)
+end
+settle()
+watchSleepers()
+if advance.keepFor and redis.call('EXISTS', open) == 0 then
+  if redis.call('HEXISTS', record, 'erased') == 1 then erase() else retire(advance.keepFor) end
+end
+return changes()`,
 );
 
-export const end = script<Buffer[] | null>(
+export const answer = script<[status: Buffer, detail?: Buffer] | null>(
+  "answer",
+  `${WRITES}${WRITE_HELPERS}
+local status = redis.call('HGET', record, 'status')
+if not status then return false end
+local wait = take()
+local digest, id = unpack(redis.call('HMGET', counts, 'answer:' .. wait, 'task:' .. wait))
+if digest then return { 'answered', digest } end
+local task = id and readTask(id)
+local isOpen = task and task.state == 'asleep' and task.timer.answer == wait and now < task.wakeAt
+if hasEnded(status) or not (isOpen or (args.early and not id)) then return { 'closed' } end
+if not id and redis.call('HINCRBY', counts, 'early', 1) > ${MAX_EARLY_ANSWERS} then return { 'full' } end
+redis.call('HSET', counts, 'answer:' .. wait, args.digest)
+redis.call('HSET', values, '${ANSWER_PREFIX}' .. wait, take())
+if id then
+  closed[1] = { task = id, generation = task.generation, wakeAt = task.wakeAt }
+  task.generation = task.generation + 1
+  redis.call('HSET', record, 'progressAt', now)
+  wake(id, task)
+  settle()
+  checkSoon()
+end
+return { 'stored', changes() }`,
+);
+
+export const end = script<Buffer | null>(
   "end",
   `${WRITES}${WRITE_HELPERS}
-local status, createdAt, inbox, waitingFor = unpack(redis.call('HMGET', record, 'status', 'createdAt', 'inbox', 'waitingFor'))
+local status, createdAt, inbox, waitingFor, asleep =
+  unpack(redis.call('HMGET', record, 'status', 'createdAt', 'inbox', 'waitingFor', 'asleep'))
 if not status or hasEnded(status) or (args.task and not leasedTask()) then return false end
 redis.call('HSET', record, 'status', args.status, 'endedAt', now)
-if waitingFor then redis.call('HDEL', record, 'waitingFor') end
+if waitingFor or asleep then redis.call('HDEL', record, 'waitingFor', 'asleep', 'waits') end
+if asleep then redis.call('ZREM', waiting, args.id) end
 redis.call('ZREM', active, args.id)
 redis.call('HINCRBY', ended, args.pipeline .. ' ' .. args.status, 1)
 local last = storeReport('ended')
-if args.frees then redis.call('UNLINK', open, values) else redis.call('UNLINK', open) end
+if not args.frees and redis.call('EXISTS', paths) == 1 then
+  redis.call('HSET', counts, 'unfinished', cjson.encode(redis.call('HGETALL', open)))
+end
+redis.call('UNLINK', open, paths, args.frees and values or open)
 if args.status ~= 'succeeded' then
   redis.call('HSET', record, 'error', take())
   redis.call('ZADD', stopped, createdAt, args.id)
   redis.call('PUBLISH', args.stopChannel, args.id)
 end
 if inbox ~= '' then redis.call('PUBLISH', inbox, args.id .. (#last <= ${MAX_PUBLISHED_BYTES} and last or '')) end
-for _, task in ipairs(args.closing) do makeReady(task) end
-if #ready == 0 then
+for _, task in ipairs(args.closing) do openTask(task, nil, 0) end
+if not opened[1] then
   retire(args.keepFor)
 else
   for _, index in ipairs({ due, urgent }) do redis.call('ZADD', index, 'XX', now + ${SOONEST_CHECK}, args.id) end
 end
-return ready`,
+return changes()`,
 );
 
 export const erase = script<null>(
@@ -319,6 +371,20 @@ else
   redis.call('HSET', record, 'erased', 1)
 end
 return false`,
+);
+
+/** Each hash as a list of fields and values. The input never changes, and may be large, so the caller reads it apart. */
+export const readProgress = script<[record: Buffer[], counts: Buffer[], open: Buffer[], values: Buffer[]]>(
+  "readProgress",
+  `${READS}
+local stored = {}
+for _, key in ipairs(redis.call('HKEYS', values)) do
+  if key ~= '$input' then
+    stored[#stored + 1] = key
+    stored[#stored + 1] = redis.call('HGET', values, key)
+  end
+end
+return { redis.call('HGETALL', record), redis.call('HGETALL', counts), redis.call('HGETALL', open), stored }`,
 );
 
 type StreamEntry = [id: Buffer, fields: [name: Buffer, bytes: Buffer]];

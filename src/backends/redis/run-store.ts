@@ -2,11 +2,15 @@ import type { ErrorInfo } from "../../core/errors.js";
 import { asBuffer } from "../../core/util/bytes.js";
 import { checkFormatVersion } from "../../core/util/version.js";
 import {
+  type AnswerOutcome,
   INPUT_KEY,
   LARGE_INPUT_BYTES,
+  type OpenTicket,
   type Route,
   type RunStore,
+  type TaskChanges,
   type TaskReport,
+  type Timer,
 } from "../../engine/ports/run-store.js";
 import {
   type Delivery,
@@ -17,6 +21,7 @@ import {
   type RunStatus,
 } from "../../engine/record.js";
 import { nextCheckAt } from "../../engine/run/sweep.js";
+import { isStageTask } from "../../engine/task-id.js";
 import type { ClientPool } from "./client-pool.js";
 import { type Keys, SHARDS } from "./keys.js";
 import { listRuns } from "./run-list.js";
@@ -27,6 +32,9 @@ import { RunEndSubscription, type Subscriber } from "./subscriber.js";
 const LOG_PAGE = 256;
 /** A batch run with no more time than this is swept with the live runs. */
 const URGENT_WITHIN = 60 * 60_000;
+/** The counters that a retry copies. The scripts work out the others from its open tasks. */
+const COUNTER = /^(?!(?:awake|busy|held|task|answer):)[a-zA-Z]+:\d/;
+const ANSWER = "answer:";
 
 /** The run store on Redis. Every write is one of the Lua scripts in run-scripts.ts, which also describes the format. */
 export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscriber): RunStore {
@@ -62,18 +70,19 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
   }
 
   const store: RunStore = {
-    async create({ spec, values, doneStages, ready, watched, build }) {
+    async create({ spec, values, counts, answers, open, watched, build }) {
       const { id, createdAt } = spec;
       const inbox = watched ? runEnds.channel : "";
       const args = {
         id,
         createdAt,
-        checkAt: nextCheckAt(spec, createdAt),
+        checkAt: nextCheckAt(spec.deadline, createdAt),
         urgent: spec.priority === "live" || spec.deadline - createdAt <= URGENT_WITHIN,
         build: build === undefined ? undefined : true,
         inbox,
-        doneStages,
-        ready,
+        counts: counts && [...counts],
+        answers: answers && [...answers],
+        open,
         values: values.size,
       };
       const data = [JSON.stringify(spec), ...valueData(values), ...(build === undefined ? [] : [build])];
@@ -89,18 +98,14 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
       return listRuns(pool, keys, query, after, (runId) => store.read(runId));
     },
 
-    async tickets(runId) {
+    async tickets(runId, only) {
       const [, open] = keys.run(runId);
-      const tasks = Object.entries(await pool.call((client) => client.hgetall(open)));
-      return tasks.map(([task, state]) => {
-        const { generation, route } = JSON.parse(state) as TaskState;
-        return {
-          runId,
-          task,
-          generation,
-          route: route === undefined ? undefined : (JSON.parse(route) as Route),
-        };
-      });
+      const states = await pool.call<Fields | (string | null)[]>((client) =>
+        only === undefined ? client.hgetall(open) : client.hmget(open, ...only),
+      );
+      return Object.entries(states).flatMap(([key, state]) =>
+        state === null ? [] : [parseTicket(runId, only?.[Number(key)] ?? key, state)],
+      );
     },
 
     async reissue({ runId, task, generation }, route) {
@@ -132,13 +137,52 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
     },
 
     async readCheckpoints(runId) {
-      const fields = await readFields(runId);
+      const [[record, nested, open, values], [input]] = await Promise.all([
+        runScript(scripts.readProgress, runId, {}),
+        store.load(runId, [INPUT_KEY]),
+      ]);
+      const fields = [...pairsOf(record), ...pairsOf(nested)].map(
+        ([name, value]) => [name, String(value)] as const,
+      );
+      const { spec, unfinished } = Object.fromEntries(fields);
       // A newer format may keep its values elsewhere, and the sweep of large values deletes what it does not find here.
-      if (fields.spec !== undefined) parseSpec(fields.spec);
-      const doneStages = doneStagesOf(fields);
-      const [, , values] = keys.run(runId);
-      const stored = await pool.call((client) => client.hgetallBuffer(values));
-      return { doneStages, values: new Map(Object.entries(stored)) };
+      if (spec !== undefined) parseSpec(spec);
+      const tasks = pairsOf<Buffer | string>(
+        unfinished === undefined ? open : (JSON.parse(unfinished) as string[]),
+      );
+      return {
+        values: new Map<string, Uint8Array>([
+          ...(input ? [[INPUT_KEY, input] as const] : []),
+          ...pairsOf(values),
+        ]),
+        counts: new Map(
+          fields.flatMap(([name, count]) => (COUNTER.test(name) ? [[name, Number(count)]] : [])),
+        ),
+        answers: new Map(
+          fields.flatMap(([name, digest]) =>
+            name.startsWith(ANSWER) ? [[name.slice(ANSWER.length), digest]] : [],
+          ),
+        ),
+        open: tasks.flatMap(([task, state]) =>
+          isStageTask(task) ? [{ task, timer: parseTicket(runId, task, String(state)).timer }] : [],
+        ),
+      };
+    },
+
+    namesUnder(runId, path) {
+      const paths = keys.run(runId)[6];
+      return pool.call((client) => client.zrangebylex(paths, `[${path}`, `(${path}0`));
+    },
+
+    async answer(runId, { id, bytes, digest, early }) {
+      const reply = await runScript(scripts.answer, runId, { id: runId, digest, early }, [
+        id,
+        asBuffer(bytes),
+      ]);
+      if (reply === null) return undefined;
+      const status = String(reply[0]) as AnswerOutcome["status"];
+      if (status === "stored") return { status, ...parseChanges(runId, reply[1] as Buffer) };
+      return status === "answered" ? { status, digest: String(reply[1]) } : { status };
     },
 
     async erase(runId) {
@@ -146,10 +190,10 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
     },
 
     async claim({ runId, task, generation }, claimId) {
-      const reply = await runScript(scripts.claim, runId, { task, generation, claimId });
+      const reply = await runScript(scripts.claim, runId, { id: runId, task, generation, claimId });
       if (reply === null) return undefined;
-      if (reply === 0) return "busy";
-      const [stored, state, logBytes, claimed, build] = reply;
+      if (typeof reply === "number") return reply || "busy";
+      const [stored, state, logBytes, claimed, build, progressAt, waits] = reply;
       const spec = parseSpec(stored);
       const isLarge = typeof claimed === "number" && claimed > LARGE_INPUT_BYTES;
       const input = isLarge
@@ -165,6 +209,8 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
         loneCrashes,
         afterCrash,
         opened = [],
+        timer,
+        memo,
         parked,
         readyAt = spec.createdAt,
       } = JSON.parse(String(state)) as TaskState;
@@ -177,7 +223,11 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
         loneCrashes,
         afterCrash,
         build: build?.toString(),
-        opened,
+        opened: opened.map((ticket) => ({ ...ticket, runId })),
+        timer,
+        memo,
+        progressAt: progressAt || undefined,
+        waits,
         parked,
         logBytes,
         input: input ?? undefined,
@@ -211,10 +261,12 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
       return (await runScript(scripts.append, runId, args, reportData(report))) ?? undefined;
     },
 
-    async release(lease, waitingFor) {
+    async release(lease, waitingFor, deferral) {
       const state = waitingFor === undefined ? "ready" : "parked";
-      await runScript(scripts.setState, lease.runId, { ...lease, state }, [
+      const args = { ...lease, id: lease.runId, state, notBefore: deferral?.notBefore };
+      await runScript(scripts.setState, lease.runId, args, [
         JSON.stringify(waitingFor ?? null),
+        deferral?.memo ?? "",
       ]);
     },
 
@@ -224,10 +276,13 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
 
     async commit({ runId, task, claimId }, commit) {
       const { values, advance } = commit;
-      const args = reportArgs(runId, commit, { task, claimId, advance, values: values.size });
-      return (
-        await runScript(scripts.commit, runId, args, [...valueData(values), ...reportData(commit)])
-      )?.map(String);
+      const stopChannel = advance.close && keys.stopChannel;
+      const args = reportArgs(runId, commit, { task, claimId, advance, stopChannel, values: values.size });
+      const reply = await runScript(scripts.commit, runId, args, [
+        ...valueData(values),
+        ...reportData(commit),
+      ]);
+      return reply === null ? undefined : parseChanges(runId, reply);
     },
 
     async end(runId, end, lease) {
@@ -244,9 +299,11 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
         keepFor,
         stopChannel,
       });
-      return (
-        await runScript(scripts.end, runId, args, [...reportData(end), JSON.stringify(error ?? null)])
-      )?.map(String);
+      const reply = await runScript(scripts.end, runId, args, [
+        ...reportData(end),
+        JSON.stringify(error ?? null),
+      ]);
+      return reply === null ? undefined : parseChanges(runId, reply);
     },
 
     async endedTotals() {
@@ -318,15 +375,49 @@ interface TaskState {
   readonly epoch: number;
   readonly crashes: number;
   readonly loneCrashes: number;
-  readonly state: "ready" | "running" | "alone" | "parked";
+  readonly state: "asleep" | "held" | "ready" | "running" | "alone" | "parked";
   /** Whether it was parked before the latest claim. */
   readonly parked: boolean;
   readonly afterCrash: boolean;
   readonly readyAt?: number;
-  /** The items that its first claim opened. */
-  readonly opened?: readonly string[];
+  /** The tasks that its first claim opened. */
+  readonly opened?: readonly StoredTicket[];
+  readonly timer?: Timer;
+  readonly wakeAt?: number;
+  readonly memo?: string;
   /** As JSON. */
   readonly route?: string;
+}
+
+type StoredTicket = Omit<OpenTicket, "runId">;
+
+function parseTicket(runId: string, task: string, json: string): OpenTicket {
+  const { generation, route, timer, wakeAt, state } = JSON.parse(json) as TaskState;
+  const held = state === "held" || undefined;
+  return {
+    runId,
+    task,
+    generation,
+    route: route === undefined ? undefined : (JSON.parse(route) as Route),
+    timer,
+    wakeAt,
+    held,
+  };
+}
+
+function parseChanges(runId: string, json: Buffer): TaskChanges {
+  const { opened = [], closed = [] } = JSON.parse(String(json)) as Record<string, StoredTicket[] | undefined>;
+  const withRun = ({ task, generation, wakeAt }: StoredTicket): OpenTicket => ({
+    runId,
+    task,
+    generation,
+    wakeAt,
+  });
+  return { opened: opened.map(withRun), closed: closed.map(withRun) };
+}
+
+function pairsOf<T extends Buffer | string>(list: readonly T[]): [string, T][] {
+  return list.flatMap((name, at): [string, T][] => (at % 2 === 0 ? [[String(name), list[at + 1] as T]] : []));
 }
 
 function parseSpec(json: Buffer | string): RunSpec {
@@ -336,13 +427,29 @@ function parseSpec(json: Buffer | string): RunSpec {
 }
 
 function parseRecord(fields: Fields): RunRecord | undefined {
-  const { spec, status, startedAt, endedAt, error, waitingFor, delivery, erased, build } = fields;
+  const {
+    spec,
+    status,
+    startedAt,
+    endedAt,
+    error,
+    waitingFor,
+    delivery,
+    erased,
+    build,
+    progressAt,
+    asleep,
+    waits,
+  } = fields;
   if (spec === undefined) return undefined;
   return {
     spec: parseSpec(spec),
     status: status as RunStatus,
     startedAt: startedAt === undefined ? undefined : Number(startedAt),
     endedAt: endedAt === undefined ? undefined : Number(endedAt),
+    progressAt: progressAt === undefined ? undefined : Number(progressAt),
+    asleep: Number(asleep ?? 0),
+    waits: Number(waits ?? 0),
     error: error === undefined ? undefined : (JSON.parse(error) as ErrorInfo),
     waitingFor: waitingFor === undefined ? undefined : (JSON.parse(waitingFor) as string),
     models: namesAfter("model:", fields).map((name) => JSON.parse(name) as ModelVersion),
@@ -350,10 +457,6 @@ function parseRecord(fields: Fields): RunRecord | undefined {
     build,
     erased: erased !== undefined,
   };
-}
-
-function doneStagesOf(fields: Fields): number[] {
-  return namesAfter("done:", fields).map(Number);
 }
 
 function namesAfter(prefix: string, fields: Fields): string[] {

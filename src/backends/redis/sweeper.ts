@@ -44,13 +44,17 @@ end
 return false`,
 );
 
-/** XX: a run that has been retired meanwhile stays out of the index. */
-const postpone = script<number>(
+/** Takes each run's id, the score that it had, and the next. One that has been retired or woken meanwhile is left as it is. */
+const postpone = script<null>(
   "postponeCheck",
-  `#!lua flags=allow-oom\nreturn redis.call('ZADD', KEYS[1], 'XX', unpack(ARGV))`,
+  `#!lua flags=allow-oom
+for at = 1, #ARGV, 3 do
+  if tonumber(redis.call('ZSCORE', KEYS[1], ARGV[at])) == tonumber(ARGV[at + 1]) then redis.call('ZADD', KEYS[1], ARGV[at + 2], ARGV[at]) end
+end
+return false`,
 );
 
-/** One step of a scan that makes due each unfinished run whose plan, or pinned build, is not among those given. */
+/** One step of a scan that makes due each unfinished run whose plan, or pinned build, is not among those given, unless all its tasks sleep. */
 const markUnsettledDue = script<Buffer>(
   "markUnsettledDue",
   `#!lua flags=allow-oom${NOW}
@@ -59,10 +63,10 @@ local settled = {}
 for at = 3, #ARGV do settled[ARGV[at]] = true end
 local cursor, found = unpack(redis.call('ZSCAN', active, ARGV[1], 'COUNT', 500))
 for at = 1, #found, 2 do
-  local spec, build = unpack(redis.call('HMGET', ARGV[2] .. found[at], 'spec', 'build'))
+  local spec, build, asleep = unpack(redis.call('HMGET', ARGV[2] .. found[at], 'spec', 'build', 'asleep'))
   local name = spec and string.match(spec, '"fingerprint":"(%x+)"')
   if name and build and string.find(spec, '"pins":true', 1, true) then name = name .. ' ' .. build end
-  if name and not settled[name] then
+  if name and not settled[name] and not (asleep and tonumber(asleep) == redis.call('HLEN', ARGV[2] .. found[at] .. ':open')) then
     for _, index in ipairs({ due, urgent }) do redis.call('ZADD', index, 'XX', 'LT', now, found[at]) end
   end
 end
@@ -155,16 +159,17 @@ export class Sweeper implements Consumer {
   async #checkShard(name: keyof typeof TIME_BUDGET, shard: number, check: RunCheck): Promise<number> {
     const { pool, keys, clock, onError } = this.#parts;
     const index = keys.index(name, shard);
-    const due = await pool.call((client) =>
-      client.zrangebyscore(index, "-inf", clock.now(), "LIMIT", 0, RUNS_PER_SHARD),
+    const found = await pool.call((client) =>
+      client.zrangebyscore(index, "-inf", clock.now(), "WITHSCORES", "LIMIT", 0, RUNS_PER_SHARD),
     );
-    const checks = due.map(async (runId) => {
+    const due = found.filter((_, at) => at % 2 === 0);
+    const checks = due.map(async (runId, at) => {
       // One run that cannot be read must not keep the others waiting behind it.
       const next = await check(runId).catch((error: unknown) => {
         onError(error as Error);
         return clock.now() + RECHECK_AFTER_ERROR;
       });
-      if (next !== undefined) return [next, runId];
+      if (next !== undefined) return [runId, found[2 * at + 1] as string, next];
       await pool.call((client) => Promise.all(keys.indexes(shard).map((key) => client.zrem(key, runId))));
       return [];
     });

@@ -1,12 +1,12 @@
 /**
- * Runs nodes in memory. `apply` says what each kind of node does. Maps, branches and calls are plain control flow here;
- * nothing in them is durable.
+ * Runs nodes in memory. `apply` says what each kind of node does. Maps, branches, loops and calls are plain control flow
+ * here. child-plans.ts runs those that hold a cut.
  */
 import { TensorlaneError } from "../../core/errors.js";
 import { deferredTensor, writerOf } from "../../core/tensor/deferred.js";
 import type { Tensor, Tensors } from "../../core/tensor/tensor.js";
 import { kindOf, mapValues } from "../../core/util/objects.js";
-import { copyValue } from "../../core/value/copy.js";
+import { clone, copyValue } from "../../core/value/copy.js";
 import { Finished, type ItemResult } from "../../pipeline/context.js";
 import {
   type Block,
@@ -16,6 +16,7 @@ import {
   type Graph,
   type InferDetail,
   isLeaf,
+  type LoopDetail,
   type MapDetail,
   type Node,
   type StreamDetail,
@@ -23,6 +24,7 @@ import {
 import type { Model } from "../../pipeline/model.js";
 import type { InferParameters, Sequence } from "../../pipeline/options.js";
 import { fillTemplate, slotsOf } from "../../pipeline/ref.js";
+import { type Refuse, roundsOf } from "../../pipeline/settings.js";
 import { FatalError } from "../errors.js";
 import { checkedInputs, type ModelCall, type ModelReply } from "../ports/inference.js";
 import { measureValue } from "../profile-recorder.js";
@@ -37,6 +39,8 @@ import {
   logSkipped,
   runNode,
   type Scope,
+  shouldYield,
+  yieldToEventLoop,
 } from "./step.js";
 import {
   addsNothingLarge,
@@ -49,7 +53,7 @@ import {
   ValueTable,
 } from "./values.js";
 
-const MAP_CONCURRENCY = 32;
+export const MAP_CONCURRENCY = 32;
 
 /** Runs the nodes of the scope's table, each as soon as it can. Returns a guard's decision to finish, if any. */
 export function runNodes(scope: Scope): Promise<Finished | undefined> {
@@ -83,16 +87,17 @@ export function runNodes(scope: Scope): Promise<Finished | undefined> {
   });
 }
 
-function evaluate(node: Node, current: Attempt): unknown {
+/** Gives a node its arguments, and runs it with `run`, through the test harness if there is one. */
+export function evaluate(node: Node, current: Attempt, run = apply): unknown {
   const { task, index } = current.scope;
   const args = argumentsOf(node, current);
-  if (task.host.harness === undefined) return apply(node, args, current);
+  if (task.host.harness === undefined) return run(node, args, current);
   return task.host.harness.intercept({
     node,
     step: current.step,
     index,
     args,
-    proceed: (node, args) => apply(node, args, current),
+    proceed: (given, args) => (given === node ? run : apply)(given, args, current),
     abort: (reason) => task.lifetime.abort(reason),
   });
 }
@@ -113,6 +118,10 @@ function argumentsOf(node: Node, current: Attempt): unknown {
     case "stream":
     case "split":
     case "fallback":
+    case "group":
+    case "loop":
+    case "wait":
+    case "sleep":
       return fillTemplate(node.args, current.scope.table);
   }
 }
@@ -147,6 +156,13 @@ function apply(node: Node, args: unknown, current: Attempt): unknown {
       return runFallback(node, scope);
     case "call":
       return runCall(node, args, current);
+    case "group":
+      return runBlock(node.body, { node, caller: scope.table, lastOf: node }, scope);
+    case "loop":
+      return runLoop(node, args as LoopArgs, current);
+    case "wait":
+    case "sleep":
+      throw new FatalError("internal", `Step "${current.step}" is not a stage of its own in the run's plan.`);
   }
 }
 
@@ -210,7 +226,7 @@ async function runMap(node: Node<MapDetail>, items: readonly unknown[], scope: S
   return results;
 }
 
-export async function runItem(
+async function runItem(
   run: BlockRun & { readonly node: Node<MapDetail> },
   at: number,
   scope: Scope,
@@ -225,6 +241,42 @@ export async function runItem(
     if (!isCatchable(error, scope)) throw error;
     return { ok: false, error: error.toJSON() } satisfies ItemResult<unknown>;
   }
+}
+
+export interface LoopArgs {
+  readonly initial: unknown;
+  readonly max: unknown;
+  readonly args: unknown;
+}
+
+async function runLoop(node: Node<LoopDetail>, given: LoopArgs, { scope, step }: Attempt): Promise<unknown> {
+  const settings = { max: roundsOf(given.max, refuser(step)), args: given.args };
+  for (let state = given.initial, round = 0; ; round++) {
+    // A body with no step would never let a timeout or a cancellation in.
+    while (shouldYield()) await yieldToEventLoop(scope.task);
+    if (!scope.lifetime.active) throw scope.lifetime.reason;
+    const run = { node, caller: scope.table, parameter: { state, round }, isShared: true };
+    state = await runBlock(node.body, run, { ...scope, index: [...scope.index, round] });
+    if (await isLastRound(node, step, { state, round, ...settings })) return state;
+  }
+}
+
+/** Throws if the loop has used up its rounds. */
+export async function isLastRound(
+  { until, returnsAtMax }: LoopDetail,
+  step: string,
+  { state, round, max, args }: { state: unknown; round: number; max: number; args: unknown },
+): Promise<boolean> {
+  if (await until(clone(state).value, clone(args).value)) return true;
+  if (round + 1 < max || returnsAtMax) return round + 1 >= max;
+  return refuser(step)(`took its ${max} rounds, and until is still false. Raise max, or set onMax: "return"`);
+}
+
+/** For a setting that is wrong, and was a reference. */
+export function refuser(step: string): Refuse {
+  return (problem) => {
+    throw new TensorlaneError("step_failed", `Step "${step}" ${problem}.`);
+  };
 }
 
 async function runBranch(node: Node<BranchDetail>, args: unknown, scope: Scope): Promise<unknown> {
@@ -247,14 +299,17 @@ async function runFallback(node: Node<FallbackDetail>, scope: Scope): Promise<un
     logSkipped(scope, second.nodes);
     return value;
   } catch (error) {
-    if (!isCatchable(error, scope) || error.code === "invalid_input" || error.code === "cancelled")
-      throw error;
+    if (!isCatchable(error, scope) || !fallsBackOn(error)) throw error;
     return runBlock(second, { node, caller, lastOf: node }, scope);
   }
 }
 
+export function fallsBackOn({ code }: TensorlaneError): boolean {
+  return code !== "invalid_input" && code !== "cancelled";
+}
+
 /** A failure of the work itself, rather than a cancellation or an interruption. */
-function isCatchable(error: unknown, scope: Scope): error is TensorlaneError {
+export function isCatchable(error: unknown, scope: Pick<Scope, "lifetime">): error is TensorlaneError {
   return scope.lifetime.active && error instanceof TensorlaneError && !(error instanceof FatalError);
 }
 

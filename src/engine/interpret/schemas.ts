@@ -1,4 +1,4 @@
-/** Parses a pipeline's input and output with its zod schemas. */
+/** Parses a pipeline's input and output, and the answers to its waits, with their zod schemas. */
 import * as z from "zod";
 import { type ErrorCode, messageOf, TensorlaneError } from "../../core/errors.js";
 import { getOrCreate, isPlainObject, mapValues } from "../../core/util/objects.js";
@@ -10,19 +10,19 @@ import type { RunSpec } from "../record.js";
 
 const ISSUES_SHOWN = 5;
 
-/** A schema can make a blob of anything, so each one that it made is checked against the run's allow-list. */
-export async function parseInput(
-  { name, input }: Graph,
+export function parseInput({ name, input }: Graph, value: unknown, spec: RunSpec): Promise<unknown> {
+  return parseGiven(input, value, spec, `Invalid input for pipeline "${name}"`);
+}
+
+/** Parses what a caller gave. A schema can make a blob of anything, so each one that it made is checked against the run's allow-list. */
+export async function parseGiven(
+  schema: z.ZodType,
   value: unknown,
   { allowUrls }: RunSpec,
+  heading: string,
 ): Promise<unknown> {
   const madeSince = watchUrlBlobs();
-  const parsed = await parse(
-    withStrictCoercions(input),
-    value,
-    "invalid_input",
-    `Invalid input for pipeline "${name}"`,
-  );
+  const parsed = await parse(withStrictCoercions(schema), value, "invalid_input", heading);
   const isNew = madeSince();
   if (isNew === undefined) return parsed;
   for (const part of objectsIn(parsed)) if (part instanceof BlobValue && isNew(part)) admit(part, allowUrls);

@@ -4,11 +4,12 @@ import { backoffDelay } from "../../core/util/async.js";
 import type { Lifetime } from "../../core/util/lifetime.js";
 import { Finished, type StepContext } from "../../pipeline/context.js";
 import { type Graph, isLeaf, type Node } from "../../pipeline/graph.js";
-import { FatalError, Interruption } from "../errors.js";
+import { delayAskedBy, FatalError, Interruption } from "../errors.js";
 import type { StepEventDetail } from "../events.js";
 import { retryWhileUnavailable } from "../outage.js";
 import type { Harness } from "../ports/harness.js";
 import type { Inference } from "../ports/inference.js";
+import type { Claim } from "../ports/run-store.js";
 import { type JobRecorder, measureValue, type StepEntry } from "../profile-recorder.js";
 import type { ModelVersion, RunSpec } from "../record.js";
 import type { EventWriter } from "../task/event-writer.js";
@@ -21,6 +22,14 @@ const LONGEST_BACKOFF = 60_000;
 const RETRIED: ReadonlySet<ErrorCode> = new Set(["step_failed", "model_failed", "deadline_exceeded"]);
 /** The codes that a failed `emit` keeps. Others, such as `unavailable`, would tell the caller to try again. */
 const EMIT_CODES: ReadonlySet<ErrorCode> = new Set(["not_portable", "too_large"]);
+
+/** A `retryAfter` up to this long is waited for in place, for up to `SHORT_WAITS` in all. A longer one frees the worker. */
+const SHORT_WAIT = 1000;
+const SHORT_WAITS = 5000;
+/** A stage that repeats its earlier steps may use up the same quota each time, so it then waits in place for this long. */
+const REPEATED_WAITS = 120_000;
+/** How often `retryAfter` may put off one task of a live run. The default deadline stands still meanwhile. */
+const MAX_DEFERRALS = 1000;
 
 /** Nodes that have hit an outage in this process. They get copies, so that they can be repeated in place. */
 const metOutage = new WeakSet<Node>();
@@ -37,9 +46,15 @@ export interface StepHost {
 export interface TaskContext {
   readonly host: StepHost;
   readonly spec: RunSpec;
+  readonly claim: Pick<Claim, "lease" | "readyAt" | "timer" | "memo" | "waits" | "build">;
   /** By this process's clock, which may differ from the backend's. */
   readonly submittedAt: number;
-  readonly stage: string;
+  /** The name of the stage that its events come from. */
+  stage: string;
+  /** Whether a step's function or a model call has succeeded in it. */
+  hasProgressed: boolean;
+  /** The failed tries of each node that is being retried. They are kept while `retryAfter` puts the task off. */
+  readonly failedTries: Map<string, number>;
   /** Attempts that were lost to crashes. Attempt numbers continue from here. */
   readonly crashes: number;
   readonly events: EventWriter;
@@ -56,6 +71,8 @@ export interface TaskContext {
   takeInput(): Uint8Array | undefined;
   /** Reads values that earlier tasks stored. */
   load(keys: readonly string[]): Promise<(Uint8Array | undefined)[]>;
+  /** When each of these tasks is due, if it is open. */
+  dueTimes(tasks: readonly string[]): Promise<(number | undefined)[]>;
 }
 
 /** Where in a run a node executes. */
@@ -69,6 +86,8 @@ export interface Scope {
   readonly index: readonly number[];
   /** In the first branch of a fallback, an outage fails at once. */
   readonly failFast: boolean;
+  /** Whether a node around it has a timeout that runs in this job, and that releasing the job would start again. */
+  readonly isTimed: boolean;
 }
 
 /** The step and attempt that an event comes from. */
@@ -93,7 +112,6 @@ export type Evaluate = (node: Node, current: Attempt) => unknown;
 
 /** Runs a node to its end: its events, retries and timeout, and its retries during an outage. */
 export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, after?: Node): Promise<unknown> {
-  const { attempts = 1, backoff = 0 } = node.options.retry ?? {};
   while (shouldYield()) await yieldToEventLoop(scope.task);
   const { recorder, events } = scope.task;
   // The node may hold the event loop for long.
@@ -105,7 +123,9 @@ export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, afte
     after && scope.prefix + after.path,
   );
   logStep(siteOf(node, scope), { type: "step.started" });
-  for (let tries = 1; ; tries++) {
+  const { failedTries } = scope.task;
+  const key = node.options.retry && `${entry.step} ${scope.index.join()}`;
+  for (let tries = 1 + ((key && failedTries.get(key)) || 0); ; tries++) {
     const site = siteOf(node, scope, tries);
     entry.attempts = tries;
     try {
@@ -114,10 +134,13 @@ export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, afte
       if (logging !== undefined) await logging;
       if (isLeaf(node) && entry.listed)
         ({ bytes: entry.bytesOut, tensors: entry.outputs } = measureValue(value));
+      if (isLeaf(node)) scope.task.hasProgressed = true;
+      if (key) failedTries.delete(key);
       recorder.end(entry);
       return value;
     } catch (thrown) {
       if (thrown instanceof Interruption) throw thrown;
+      if (key && !(scope.lifetime.reason?.cause instanceof Interruption)) failedTries.delete(key);
       if (!scope.lifetime.active) {
         // The run goes on in the fallback's second branch, and this step must not seem to run on with it.
         if (scope.failFast) logAbandoned(site);
@@ -125,16 +148,48 @@ export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, afte
         throw thrown;
       }
       const error = attributeToStep(thrown, node, site.step);
-      if (tries >= attempts || !RETRIED.has(error.code) || error instanceof FatalError) {
-        logStep(site, { type: "step.failed", error: error.toJSON() });
+      const pause = logFailure(node, scope, tries, error);
+      if (pause === undefined) {
         recorder.end(entry, error.code);
         throw error;
       }
-      logStep(siteOf(node, scope, tries + 1), { type: "step.retried", error: error.toJSON() });
-      recorder.observe?.({ type: "step.retried", step: site.step, attempt: site.attempt + 1, error });
-      await scope.lifetime.sleep(Math.max(backoff, backoffDelay(tries, backoff, LONGEST_BACKOFF)));
+      if (key) failedTries.set(key, tries);
+      await (delayAskedBy(error) ? waitAsAsked(scope, pause, error, 0) : scope.lifetime.sleep(pause));
     }
   }
+}
+
+/** Logs a failed try. Returns the milliseconds to pause before the next, or `undefined` if the node has failed. */
+export function logFailure(
+  node: Node,
+  scope: Scope,
+  tries: number,
+  error: TensorlaneError,
+): number | undefined {
+  const { attempts = 1, backoff = 0 } = node.options.retry ?? {};
+  if (tries >= attempts || !RETRIED.has(error.code) || error instanceof FatalError) {
+    logStep(siteOf(node, scope, tries), { type: "step.failed", error: error.toJSON() });
+    return undefined;
+  }
+  const next = siteOf(node, scope, tries + 1);
+  logStep(next, { type: "step.retried", error: error.toJSON() });
+  scope.task.recorder.observe?.({ type: "step.retried", step: next.step, attempt: next.attempt, error });
+  return Math.max(backoff, backoffDelay(tries, backoff, LONGEST_BACKOFF), delayAskedBy(error) ?? 0);
+}
+
+/** Waits for an error's `retryAfter`, in place or by releasing the task. The step has already `waited` in place for that long. */
+async function waitAsAsked(
+  scope: Scope,
+  delay: number,
+  error: TensorlaneError,
+  waited: number,
+): Promise<void> {
+  const { claim, spec, hasProgressed, crashes } = scope.task;
+  const repeatsWork = claim.memo !== undefined && hasProgressed;
+  const allowed = repeatsWork ? REPEATED_WAITS : delay <= SHORT_WAIT ? SHORT_WAITS : 0;
+  if (scope.isTimed || waited + delay <= allowed) return scope.lifetime.sleep(delay);
+  if (spec.priority === "live" && claim.lease.epoch - crashes > MAX_DEFERRALS) throw error;
+  throw new Interruption("outage", error.toJSON().message, delay);
 }
 
 /** Prepares the arguments of one attempt of a node's function. */
@@ -189,19 +244,32 @@ async function logEmitted(
 /** An error names the innermost step of this pipeline that it came through. */
 export function attributeToStep(thrown: unknown, node: Node, step: string): TensorlaneError {
   if (!(thrown instanceof TensorlaneError)) {
-    return new TensorlaneError("step_failed", messageOf(thrown), { step, cause: thrown });
+    return new TensorlaneError("step_failed", messageOf(thrown), {
+      step,
+      cause: thrown,
+      retryAfter: delayAskedBy(thrown),
+    });
   }
   if (thrown instanceof FatalError || (thrown.step !== undefined && !isLeaf(node))) return thrown;
-  return new TensorlaneError(thrown.code, thrown.message, { step, cause: thrown.cause ?? thrown });
+  const { code, message, cause = thrown, retryAfter } = thrown;
+  return new TensorlaneError(code, message, { step, cause, retryAfter });
 }
 
-function runAttempt(node: Node, site: StepSite, entry: StepEntry, evaluate: Evaluate): Promise<unknown> {
+/** One try of a node, which is repeated for as long as an outage may be waited for. */
+export function runAttempt(
+  node: Node,
+  site: StepSite,
+  entry: StepEntry,
+  evaluate: Evaluate,
+): Promise<unknown> {
   const { task, lifetime, failFast } = site.scope;
   let current: Attempt | undefined;
+  let waited = 0;
   const once = (): Promise<unknown> =>
     lifetime.runWithin(node.options.timeout, `Step "${site.step}"`, (own) => {
       const { graph, table, prefix, index } = site.scope;
-      const scope = { task, graph, lifetime: own, table, prefix, index, failFast };
+      const isTimed = site.scope.isTimed || node.options.timeout !== undefined;
+      const scope = { task, graph, lifetime: own, table, prefix, index, failFast, isTimed };
       const { step, attempt } = site;
       const isRepeat = current !== undefined || entry.attempts > 1;
       current = { scope, step, attempt, emitted: false, entry, isRepeat, copier: undefined };
@@ -223,10 +291,16 @@ function runAttempt(node: Node, site: StepSite, entry: StepEntry, evaluate: Eval
       task.events.waiting(error.toJSON().message, site.step);
       const reason = "model" in node ? error.message : undefined;
       task.recorder.observe?.({ type: "outage", step: site.step, reason });
-      if (maxWait === "park") return;
+      const asked = delayAskedBy(error);
+      if (maxWait === "park" && asked === undefined) return;
       metOutage.add(node);
       // The attempt may have changed an original. Releasing the task restarts the stage, which makes its values again.
-      if (current?.copier?.hasMoved) throw new Interruption("shutdown", error.message);
+      if (current?.copier?.hasMoved)
+        throw new Interruption(asked ? "outage" : "shutdown", error.toJSON().message, asked);
+    },
+    async waitAsAsked(delay, error) {
+      await waitAsAsked(site.scope, delay, error, waited);
+      waited += delay;
     },
   });
 }
@@ -239,7 +313,8 @@ export function siteOf(node: Node, scope: Scope, tries = 1): StepSite {
 export function logStep({ scope, step, attempt }: StepSite, detail: StepEventDetail): void {
   const { task, index } = scope;
   const inMap = index.length > 0;
-  if (!scope.lifetime.active || (inMap && !("value" in detail || "error" in detail))) return;
+  if (!scope.lifetime.active || (inMap && !("value" in detail || "error" in detail || "until" in detail)))
+    return;
   const event = detail as StepEventDetail & {
     step: string;
     stage: string;

@@ -49,6 +49,7 @@ function returnsUsersValue(node: Node): boolean {
   switch (node.kind) {
     case "step":
     case "when":
+    case "loop":
       return true;
     case "stream":
       return node.map !== undefined || node.reduce !== undefined;
@@ -58,6 +59,9 @@ function returnsUsersValue(node: Node): boolean {
     case "split":
     case "fallback":
     case "call":
+    case "group":
+    case "wait":
+    case "sleep":
       return false;
   }
 }

@@ -25,7 +25,12 @@ export interface Job {
   readonly continues: boolean;
   /** If given, only a consumer of this build gets it. */
   readonly build?: string;
+  /** It is delivered no sooner. A backend with a sweeper may skip one that is beyond `TIMER_HORIZON`, and leave it to that. */
+  readonly notBefore?: number;
 }
+
+/** A sleeping task needs a job only once it is due within this many milliseconds. */
+export const TIMER_HORIZON = 60_000;
 
 /**
  * `redelivered` says that the job was handed out before. Returns the milliseconds after which it should be delivered
@@ -48,6 +53,8 @@ export interface ConsumeOptions {
   readonly build?: string;
   /** They hold across all consumers of the queue, whatever their builds. */
   readonly limits?: LaneLimits;
+  /** The queue of the called pipeline whose limits those are. All queues that name it share them, with that one. */
+  readonly limitsOf?: QueueId;
   /** While this returns true, the consumer leaves jobs in the queue. */
   readonly isPaused?: () => boolean;
 }

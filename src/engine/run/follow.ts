@@ -5,8 +5,8 @@ import type { Lifetime } from "../../core/util/lifetime.js";
 import { decodeEnding, decodeEntry, type Ending, type RunEvent } from "../events.js";
 import { retryWhileUnavailable } from "../outage.js";
 import type { Connection } from "../ports/backend.js";
-import { hasEnded, type RunSpec } from "../record.js";
-import { expireRun } from "./lifecycle.js";
+import { deadlineOf, hasEnded, type RunSpec } from "../record.js";
+import { expireIfOverdue, readState } from "./lifecycle.js";
 
 /** A notification can be lost, so a waiter also polls: less and less often, since there may be thousands of waiters. */
 const FIRST_POLL = 3000;
@@ -95,13 +95,24 @@ export function runNotFound(runId: string): TensorlaneError {
   return new TensorlaneError("not_found", `There is no run ${runId}. Its retention may have passed.`);
 }
 
+/** When each waiter next looks at its run's deadline, if that has moved. */
+const deadlines = new WeakMap<Notifier, number>();
+
 /** Also expires the run at its deadline, so that it ends even if no worker takes it. */
 async function waitForChange(follower: Follower, notifier: Notifier): Promise<void> {
   const { connection, spec, lifetime } = follower;
   const { clock } = connection;
-  if (clock.now() >= spec.deadline) await withRetry(follower, async () => clock.sync());
-  const untilDeadline = spec.deadline - clock.now();
-  if (untilDeadline <= 0) return withRetry(follower, () => expireRun(connection, spec));
+  const deadline = deadlines.get(notifier) ?? spec.deadline;
+  if (clock.now() >= deadline) await withRetry(follower, async () => clock.sync());
+  const untilDeadline = deadline - clock.now();
+  if (untilDeadline <= 0) {
+    const later = await withRetry(follower, async () =>
+      expireIfOverdue(connection, await readState(connection, spec.id)),
+    );
+    // An answer may wake the run sooner than its timers would.
+    if (later !== undefined) deadlines.set(notifier, Math.min(later, deadlineOf(spec, clock.now())));
+    return;
+  }
   const poll = Math.min(Math.max(notifier.quietFor(), FIRST_POLL), LONGEST_POLL);
   await lifetime.run(() => notifier.wait(Math.min(poll, untilDeadline))).catch(notifier.notify);
 }

@@ -4,6 +4,7 @@ import { quoteAll } from "../../core/util/objects.js";
 import { checkOptionNames } from "../../core/util/option-names.js";
 import { withoutSecrets } from "../../core/value/allow-list.js";
 import type { Priority } from "../../pipeline/options.js";
+import { lanesIn } from "../../plan/plan.js";
 import { Deployment } from "../deployment.js";
 import { type Connection, GONE_GRACE } from "../ports/backend.js";
 import type { Listed, OpenTicket, RunIndex, RunQuery } from "../ports/run-store.js";
@@ -16,7 +17,7 @@ import {
   type RunRecord,
   type RunStatus,
 } from "../record.js";
-import { routeOf } from "./lifecycle.js";
+import { currentDeadline, isDue, routeOf } from "./lifecycle.js";
 import { deliveryOf } from "./webhook.js";
 
 interface WebhookInfo extends Delivery {
@@ -44,7 +45,7 @@ export interface RunInfo {
   readonly labels: Readonly<Record<string, string>>;
   /** When it was submitted. */
   readonly createdAt: number;
-  /** When it fails, unless it has ended. */
+  /** When it fails, unless it has ended. The default deadline moves on as the run makes progress. */
   readonly deadline: number;
   /** When a worker claimed its first job. */
   readonly startedAt?: number;
@@ -60,6 +61,8 @@ export interface RunInfo {
   readonly waitingFor?: string;
   /** It is unfinished, and no live worker has its plan and lane, or its build with no other to move to. */
   readonly stranded: boolean;
+  /** How many of its waits are open, if any are. `info()` and `runtime.waits` list them. */
+  readonly openWaits?: number;
   /** The progress of its webhook, if it has one. */
   readonly webhook?: WebhookInfo;
 }
@@ -86,8 +89,10 @@ const INDEX_OF: Readonly<Record<RunStatus, RunIndex>> = {
 
 export async function describeRun(record: RunRecord, check: StrandedCheck): Promise<RunInfo> {
   const { spec, status, startedAt, endedAt, error } = record;
-  const { id, pipeline, fingerprint, priority, labels, createdAt, deadline, retryOf } = spec;
-  const missing = await check.missingWorker(record);
+  const { id, pipeline, fingerprint, priority, labels, createdAt, retryOf } = spec;
+  const tickets = record.asleep || record.waitingFor ? await check.connection.runs.tickets(id) : undefined;
+  const deadline = currentDeadline({ record, tickets: tickets ?? [] });
+  const missing = await check.missingWorker(record, tickets);
   const models = record.models.filter(isModel).map(([name, version]) => ({ name, version }));
   models.sort((a, b) => a.name.localeCompare(b.name) || a.version.localeCompare(b.version));
   const state = {
@@ -97,6 +102,7 @@ export async function describeRun(record: RunRecord, check: StrandedCheck): Prom
     waitingFor: missing?.reason ?? record.waitingFor,
     stranded: missing !== undefined && missing.needs !== "none",
     build: record.build,
+    openWaits: record.waits || undefined,
     webhook: await describeWebhook(record, check),
   };
   return {
@@ -161,23 +167,24 @@ export interface MissingWorker {
 
 /** Finds out whether runs lack a worker. It reads the worker registry once. */
 export class StrandedCheck {
-  readonly #connection: Connection;
+  readonly connection: Connection;
   #deployment: Promise<Deployment> | undefined;
 
   constructor(connection: Connection) {
-    this.#connection = connection;
+    this.connection = connection;
   }
 
   deployment(): Promise<Deployment> {
-    return (this.#deployment ??= Deployment.read(this.#connection));
+    return (this.#deployment ??= Deployment.read(this.connection));
   }
 
   async missingWorker(record: RunRecord, known?: readonly OpenTicket[]): Promise<MissingWorker | undefined> {
     const { spec } = record;
     if (hasEnded(record.status) || (await this.isServed(record))) return undefined;
     const deployment = await this.deployment();
-    const tickets = known ?? (await this.#connection.runs.tickets(spec.id));
-    const route = tickets.map((ticket) => routeOf(record, ticket)).find((one) => !deployment.serves(one));
+    const tickets = known ?? (await this.connection.runs.tickets(spec.id));
+    const due = tickets.filter((ticket) => isDue(ticket, this.connection.clock.now()));
+    const route = due.map((ticket) => routeOf(record, ticket)).find((one) => !deployment.serves(one));
     if (route === undefined) return undefined;
     const { fingerprint, lane, build } = route;
     const where = `lane "${lane}" of pipeline "${spec.pipeline}"`;
@@ -199,7 +206,9 @@ export class StrandedCheck {
   async isServed(record: RunRecord): Promise<boolean> {
     const deployment = await this.deployment();
     const { fingerprint, stages } = record.spec;
-    return stages.every(({ lane }) => deployment.serves({ fingerprint, lane, build: pinnedBuild(record) }));
+    return lanesIn(stages).every((lane) =>
+      deployment.serves({ fingerprint, lane, build: pinnedBuild(record) }),
+    );
   }
 
   /** Returns a message if no worker could deliver the run's webhook. */

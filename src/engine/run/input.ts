@@ -14,19 +14,42 @@ import { SCHEMA_KIND } from "../../pipeline/schemas.js";
 import { CONVERTED, type JsonSchema, SchemaCursor } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 
-export async function encodeInput(
-  manifest: Manifest,
+/** What a caller's value must fit, and how an error about it begins. */
+interface Expected {
+  readonly schema: JsonSchema;
+  readonly heading: string;
+}
+
+interface Encoded {
+  readonly value: unknown;
+  readonly bytes: Uint8Array;
+}
+
+export function encodeInput(
+  { pipeline, input }: Manifest,
+  given: unknown,
+  allowUrls?: AllowList,
+): Promise<Encoded> {
+  return encodeGiven(
+    { schema: input, heading: `Invalid input for pipeline "${pipeline}"` },
+    given,
+    allowUrls,
+  );
+}
+
+export async function encodeGiven(
+  expected: Expected,
   given: unknown,
   allowUrls: AllowList = [],
-): Promise<{ value: unknown; bytes: Uint8Array }> {
-  const value = fromJson(manifest, await readFiles(given, allowUrls));
+): Promise<Encoded> {
+  const value = fromJson(expected, await readFiles(given, allowUrls));
   let bytes: Uint8Array;
   try {
     bytes = encodeValue(value, "The input");
   } catch (error) {
     throw hasCode(error, "not_portable") ? new TensorlaneError("invalid_input", error.message) : error;
   }
-  precheck(manifest, value);
+  precheck(expected, value);
   return { value, bytes };
 }
 
@@ -74,11 +97,10 @@ async function readFiles(input: unknown, allowUrls: AllowList): Promise<unknown>
   return replace(input, 0);
 }
 
-const validators = new WeakMap<Manifest, Validator>();
+const validators = new WeakMap<JsonSchema, Validator>();
 
-function precheck(manifest: Manifest, value: unknown): void {
-  const validator = validators.get(manifest) ?? new Validator(lenientSchema(manifest), "2020-12");
-  validators.set(manifest, validator);
+function precheck({ schema, heading }: Expected, value: unknown): void {
+  const validator = getOrCreate(validators, schema, () => new Validator(lenientSchema(schema), "2020-12"));
   let errors: OutputUnit[];
   try {
     errors = validator.validate(jsonView(value)).errors;
@@ -96,14 +118,11 @@ function precheck(manifest: Manifest, value: unknown): void {
     .replace(/^Instance type/, "type")
     .replace(/^Instance/, "it")
     .replace("False boolean schema.", "there is no such field. Check its spelling, or leave it out.");
-  throw new TensorlaneError(
-    "invalid_input",
-    `Invalid input for pipeline "${manifest.pipeline}": ${path === "" ? "" : `${path}: `}${problem}`,
-  );
+  throw new TensorlaneError("invalid_input", `${heading}: ${path === "" ? "" : `${path}: `}${problem}`);
 }
 
 /** The pre-check must never refuse what zod would accept, so it drops the rules that JSON Schema states only roughly. */
-function lenientSchema({ input }: Manifest): Schema {
+function lenientSchema(input: JsonSchema): Schema {
   return JSON.parse(JSON.stringify(input), (key, part: unknown) => {
     if (["pattern", "format", "multipleOf"].includes(key) && typeof part !== "object") return undefined;
     if (!isPlainObject(part)) return part;
@@ -131,7 +150,7 @@ const beyondJson = new WeakMap<JsonSchema, boolean>();
  * JSON has no dates, no NaN, and one kind of number, so this converts each value to the type that its place in the schema
  * takes. Integers beyond 2^53 arrive as `bigint`s: they become digits in a string field, and stay in `z.unknown()`.
  */
-function fromJson({ pipeline, input }: Pick<Manifest, "pipeline" | "input">, given: unknown): unknown {
+function fromJson({ schema: input, heading }: Expected, given: unknown): unknown {
   const needsTypes = getOrCreate(beyondJson, input, () =>
     /"(date|bigint|nonfinite)"/.test(JSON.stringify(input)),
   );
@@ -151,9 +170,7 @@ function fromJson({ pipeline, input }: Pick<Manifest, "pipeline" | "input">, giv
     try {
       return typeof value === "bigint" ? fitInteger(value, place) : fit(value, place);
     } catch (error) {
-      throw invalidInput(
-        `Invalid input for pipeline "${pipeline}": ${path && `${path}: `}${messageOf(error)}`,
-      );
+      throw invalidInput(`${heading}: ${path && `${path}: `}${messageOf(error)}`);
     }
   };
   return visit(given, SchemaCursor.of(input), "");

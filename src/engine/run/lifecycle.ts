@@ -3,23 +3,27 @@ import { TensorlaneError } from "../../core/errors.js";
 import { Deployment } from "../deployment.js";
 import { isErasing } from "../errors.js";
 import { type Ending, encodeEnding } from "../events.js";
-import { type Connection, type Job, WEBHOOK_QUEUE } from "../ports/backend.js";
-import type { Commit, End, OpenTicket, Route, TaskReport, Ticket } from "../ports/run-store.js";
+import { type Connection, type Job, TIMER_HORIZON, WEBHOOK_QUEUE } from "../ports/backend.js";
+import type { Commit, End, OpenTicket, Route, TaskChanges, TaskReport, Ticket } from "../ports/run-store.js";
 import {
-  END_TASK,
-  FIRST_TASK,
-  isStageTask,
-  laneOf,
-  parseStageTask,
+  deadlineOf,
+  hasEnded,
   pinnedBuild,
   type RunRecord,
   type RunSpec,
   type RunStatus,
-  type TaskId,
-  WEBHOOK_TASK,
 } from "../record.js";
+import {
+  END_TASK,
+  FIRST_TASK,
+  isAmongFirst,
+  isStageTask,
+  laneOf,
+  placeOf,
+  WEBHOOK_TASK,
+} from "../task-id.js";
 
-/** A spread map's first items go ahead of other runs, so that small maps end in order. For the rest, see `ItemShare`. */
+/** The first items of a map, or rounds of a loop, go ahead of other runs, so that small ones end in order. For the rest, see `ItemShare`. */
 const ITEMS_AHEAD = 16;
 
 /** What decides where a run's jobs go. */
@@ -36,19 +40,36 @@ export async function readState({ runs }: Connection, runId: string): Promise<Ru
   return record && { record, tickets };
 }
 
-/** Queues tasks that have just become ready. With `ahead`, they all continue the run. */
+/** Queues tasks that have just been opened. With `ahead`, they all continue the run. */
 export async function enqueue(
   { jobs }: Connection,
   run: Placed,
-  tasks: readonly TaskId[],
+  tickets: readonly OpenTicket[],
   ahead = false,
 ): Promise<void> {
-  if (tasks.length === 0) return;
-  const { id: runId, generation = 0 } = run.spec;
-  const made = tasks.map((task) =>
-    jobFor(run, { runId, task, generation: isStageTask(task) ? generation : 0 }),
-  );
+  if (tickets.length === 0) return;
+  const made = tickets.map((ticket) => jobFor(run, ticket));
   await jobs.add(ahead ? made.map((job) => ({ ...job, continues: true })) : made);
+}
+
+export function firstTicket({ id, generation = 0 }: RunSpec): Ticket {
+  return { runId: id, task: FIRST_TASK, generation };
+}
+
+/** Makes the queues follow a write. */
+export async function applyChanges(
+  connection: Connection,
+  run: Placed,
+  { opened, closed }: TaskChanges,
+  ahead = false,
+): Promise<void> {
+  await enqueue(connection, run, opened, ahead);
+  if (closed.length > 0) await connection.jobs.remove(closed.map((ticket) => jobFor(run, ticket)));
+}
+
+/** Whether a task should have a worker by `time`. */
+export function isDue({ held, wakeAt = 0 }: OpenTicket, time: number): boolean {
+  return !held && wakeAt <= time;
 }
 
 /** Builds the write that ends a run. That write also opens the tasks for its onEnd and its webhook. */
@@ -76,8 +97,7 @@ export function endOf(
 
 /** The commit of an onEnd or webhook task. */
 export function closingCommit(spec: RunSpec, status: RunStatus): Commit {
-  const advance = { kind: "retire", keepFor: keepFor(spec, status) } as const;
-  return { log: [], models: [], values: new Map(), advance };
+  return { log: [], models: [], values: new Map(), advance: { keepFor: keepFor(spec, status) } };
 }
 
 function keepFor({ retention }: RunSpec, status: RunStatus): number {
@@ -110,13 +130,37 @@ export async function webhookTicket({ runs }: Connection, spec: RunSpec): Promis
   return (await runs.tickets(spec.id)).find(({ task }) => task === WEBHOOK_TASK);
 }
 
-export async function expireRun(connection: Connection, spec: RunSpec): Promise<void> {
-  await endRun(connection, spec, { status: "failed", error: deadlineError(spec) });
+/** When a run fails, as things stand. While all its tasks sleep, the default deadline counts from when the first wakes. */
+export function currentDeadline({
+  record: { spec, progressAt = spec.createdAt },
+  tickets,
+}: RunState): number {
+  const firstWake = tickets.reduce(
+    (first, { wakeAt = 0 }) => Math.min(first, wakeAt),
+    Number.POSITIVE_INFINITY,
+  );
+  return deadlineOf(spec, Math.max(progressAt, tickets.length === 0 ? 0 : firstWake));
 }
 
-export function deadlineError({ deadline, createdAt }: RunSpec): TensorlaneError {
+/** Fails a run that is past its deadline. Otherwise returns that deadline, unless the run has ended. */
+export async function expireIfOverdue(
+  connection: Connection,
+  state: RunState | undefined,
+): Promise<number | undefined> {
+  if (state === undefined || hasEnded(state.record.status)) return undefined;
+  const deadline = currentDeadline(state);
+  if (connection.clock.now() < deadline) return deadline;
+  const { spec } = state.record;
+  await endRun(connection, spec, { status: "failed", error: deadlineError(spec) });
+  return undefined;
+}
+
+export function deadlineError({ deadline, createdAt, sliding }: RunSpec): TensorlaneError {
   const seconds = Math.max(deadline - createdAt, 0) / 1000;
-  return new TensorlaneError("deadline_exceeded", `The run did not end within its deadline of ${seconds} s.`);
+  const message = sliding
+    ? `The run made no progress within its default deadline of ${seconds} s.`
+    : `The run did not end within its deadline of ${seconds} s.`;
+  return new TensorlaneError("deadline_exceeded", message);
 }
 
 /** Ensures that every ready task of a run has a job. */
@@ -127,7 +171,9 @@ export async function requeue(connection: Connection, runId: string): Promise<vo
 
 export async function ensureJobs(connection: Connection, { record, tickets }: RunState): Promise<void> {
   const ensured = tickets.map(async (ticket) => {
+    if (ticket.held) return;
     const job = jobFor(record, ticket);
+    if (!isDue(ticket, connection.clock.now() + TIMER_HORIZON)) return connection.jobs.add([job]);
     if (ticket.task === END_TASK) {
       const deployment = await Deployment.read(connection);
       const own = routeOf(record, ticket);
@@ -165,7 +211,7 @@ async function replaceJob(
 ): Promise<void> {
   const reissued = await runs.reissue(ticket, route);
   if (reissued === undefined) return;
-  await jobs.add([jobFor(run, reissued)]);
+  await jobs.add([jobFor(run, { ...ticket, ...reissued })]);
   // A dead job stays, for an operator to see.
   if (route !== ticket.route) await jobs.remove([jobFor(run, ticket)]);
 }
@@ -213,14 +259,18 @@ export function jobFor(run: Placed, open: OpenTicket): Job {
     priority,
     continues: continues(run.spec, ticket),
     build,
+    notBefore: open.wakeAt,
   };
 }
 
 /** A run's first job in each lane joins the back of the queue. If every later stage went ahead, a map's items could starve. */
-function continues({ stages }: RunSpec, { task, generation }: Ticket): boolean {
+function continues(spec: RunSpec, { task, generation }: Ticket): boolean {
   // A run that has moved, or lost its first job, has waited once already.
-  if (task === END_TASK || (task === FIRST_TASK && generation > 0)) return true;
-  const { stage, part } = parseStageTask(task);
-  if (part !== "whole") return part === "join" || part < ITEMS_AHEAD;
-  return stages.findIndex(({ lane }) => lane === stages[stage]?.lane) < stage;
+  if (task === FIRST_TASK) return generation > 0;
+  if (task === END_TASK) return true;
+  const place = placeOf(spec, task);
+  const { stage, earlier, parent, part, startsRepeat } = place;
+  if (part !== "whole" || earlier.some(({ lane }) => lane === stage?.lane)) return true;
+  if (parent === undefined || parent.lane !== stage?.lane) return false;
+  return !startsRepeat || isAmongFirst(place, ITEMS_AHEAD);
 }

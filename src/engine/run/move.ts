@@ -1,19 +1,21 @@
 /**
  * Moves a run whose workers a deploy has removed. It keeps its id and starts again from its input, reusing the stored
- * values that are still valid. A spread map that was not finished starts again.
+ * values that are still valid. A node with child plans that was not finished starts again.
+ * Its answers, and the times of its waits and sleeps, stay.
  */
 import { type Graph, INPUT } from "../../pipeline/graph.js";
 import { slotOf } from "../../pipeline/ref.js";
 import { layOut, type StageLayout } from "../../plan/layout.js";
 import { enrolmentOf, type Manifest, pinsRuns } from "../../plan/manifest.js";
 import type { BlockOutline, NodeOutline } from "../../plan/outline.js";
-import type { Stage } from "../../plan/plan.js";
+import { lanesIn, type Stage } from "../../plan/plan.js";
 import { Deployment } from "../deployment.js";
 import { encodeBatch, type StoredEvent } from "../events.js";
 import { type Connection, GONE_GRACE } from "../ports/backend.js";
-import { INPUT_KEY } from "../ports/run-store.js";
-import { FIRST_TASK, hasEnded, type Kept, pinnedBuild, type RunSpec } from "../record.js";
-import { enqueue, jobFor, type RunState, routeOf } from "./lifecycle.js";
+import type { Progress } from "../ports/run-store.js";
+import { hasEnded, type Kept, pinnedBuild, type RunSpec } from "../record.js";
+import { doneCounter } from "../task-id.js";
+import { enqueue, firstTicket, isDue, jobFor, type RunState, routeOf } from "./lifecycle.js";
 
 /** Returns whether the run has moved. */
 export async function moveIfAbandoned(
@@ -23,18 +25,22 @@ export async function moveIfAbandoned(
 ): Promise<boolean> {
   const { runs, jobs, workers, clock } = connection;
   const { spec } = record;
-  const routes = hasEnded(record.status) ? [] : tickets.map((ticket) => routeOf(record, ticket));
+  // A run that sleeps or waits moves only when it wakes.
+  const due = hasEnded(record.status) ? [] : tickets.filter((ticket) => isDue(ticket, clock.now()));
+  const routes = due.map((ticket) => routeOf(record, ticket));
   const lost = routes.find((route) => deployment.isAbandoned(route, clock.now()));
   const target = lost && deployment.destination(spec);
   if (lost === undefined || target === undefined) return false;
   // `deployment` is from the start of the sweep, and the run's build may have come since.
   if (!(await Deployment.read(connection)).isAbandoned(lost, clock.now())) return false;
   const samePlan = target.fingerprint === spec.fingerprint;
-  const manifest = samePlan ? undefined : await workers.current(spec.pipeline);
-  if (!samePlan && manifest?.fingerprint !== target.fingerprint) return false;
+  // The limits of a called pipeline make lanes, and are no part of the fingerprint.
+  const keepsStages = samePlan && lanesIn(spec.stages).every((lane) => target.allLanes.includes(lane));
+  const manifest = keepsStages ? undefined : await workers.current(spec.pipeline);
+  if (!keepsStages && manifest?.fingerprint !== target.fingerprint) return false;
 
   const kept = manifest && (await keptUnder(connection, spec, manifest, () => runs.readCheckpoints(spec.id)));
-  const generation = Math.max(...tickets.map((ticket) => ticket.generation)) + 1;
+  const generation = tickets.reduce((most, ticket) => Math.max(most, ticket.generation), 0) + 1;
   const moved = { ...(manifest ? onPlan(spec, manifest) : spec), kept, generation };
   const build = target.pins && moved.pins ? target.build : undefined;
   const [from, to] = samePlan
@@ -49,11 +55,11 @@ export async function moveIfAbandoned(
     spec: moved,
     replaces: spec.generation ?? 0,
     build,
-    keep: [INPUT_KEY, ...(kept?.keys ?? [])],
+    keep: kept?.keys ?? [],
     log: [encodeBatch(events)],
   };
   // A refusal may mean that the write succeeded. The sweeper's next check then queues the task.
-  if (await runs.restart(restart)) await enqueue(connection, { spec: moved, build }, [FIRST_TASK]);
+  if (await runs.restart(restart)) await enqueue(connection, { spec: moved, build }, [firstTicket(moved)]);
   await jobs.remove(tickets.map((ticket) => jobFor(record, ticket)));
   return true;
 }
@@ -61,11 +67,13 @@ export async function moveIfAbandoned(
 /** A run's spec with what it takes from another plan. */
 export function onPlan(spec: RunSpec, manifest: Manifest): RunSpec {
   const { fingerprint, stages, retention, hasEndHook, resources } = manifest;
-  const samePlan = fingerprint === spec.fingerprint;
+  const lanes = lanesIn(stages.fused);
+  const keepsStages =
+    fingerprint === spec.fingerprint && lanesIn(spec.stages).every((lane) => lanes.includes(lane));
   return {
     ...spec,
     fingerprint,
-    stages: samePlan ? spec.stages : stages.fused,
+    stages: keepsStages ? spec.stages : stages.fused,
     retention,
     hasEndHook,
     resources,
@@ -78,12 +86,6 @@ export function onPlan(spec: RunSpec, manifest: Manifest): RunSpec {
 /** A node's path, then the fields that are read from its value. As JSON, it is a stored value's key. */
 type Edge = readonly string[];
 
-/** What a run has recorded. */
-interface Progress {
-  readonly values: ReadonlyMap<string, unknown>;
-  readonly doneStages: readonly number[];
-}
-
 /** Finds the work that a run can reuse under another plan. Only an equal declared `version` says that its values still fit. */
 export async function keptUnder(
   { workers }: Connection,
@@ -94,10 +96,10 @@ export async function keptUnder(
   if (next.graph.version === undefined) return undefined;
   const before = await workers.manifest(spec);
   if (before?.graph.version !== next.graph.version) return undefined;
-  const { values, doneStages } = await progress();
+  const { values, counts } = await progress();
   const done = new Set([
     ...(spec.kept?.nodes ?? []),
-    ...doneStages.flatMap((at) => spec.stages[at]?.nodes ?? []),
+    ...spec.stages.flatMap(({ nodes }, at) => (counts?.has(doneCounter("", at)) ? nodes : [])),
   ]);
   const [old, outlines] = [outlinesOf(before.graph.body), outlinesOf(next.graph.body)];
   // The input is parsed again, so a field whose schema has changed, as by its default, may have another value.
@@ -138,9 +140,9 @@ export function layOutKept(graph: Graph, stages: readonly Stage[], kept: Kept): 
   const [skipped, keys] = [new Set(kept.nodes), new Set(kept.keys)];
   const rest = stages.map((stage) => {
     const nodes = stage.nodes.filter((path) => !skipped.has(path));
-    return { ...stage, nodes, spread: stage.spread && nodes.length > 0 };
+    return nodes.length > 0 ? { ...stage, nodes } : { ...stage, nodes, spread: false, blocks: undefined };
   });
-  return layOut(graph, rest).map((layout) => ({
+  return layOut(graph.body, rest).map((layout) => ({
     ...layout,
     loads: layout.loads.map(({ slot, from }) => {
       const key = skipped.has(slot.source) ? holderOf([slot.source, ...slot.path], keys) : undefined;

@@ -3,9 +3,11 @@ import type { TraceHeaders } from "../../core/util/trace-headers.js";
 import { refusePointer } from "../../core/value/codec.js";
 import { type Manifest, pinsRuns } from "../../plan/manifest.js";
 import { Deployment } from "../deployment.js";
+import { openAt } from "../interpret/frames.js";
 import type { Connection } from "../ports/backend.js";
-import { INPUT_KEY, type NewRun } from "../ports/run-store.js";
-import { hasEnded, RECORD_VERSION, type RunRecord, type RunSpec, stageTaskId } from "../record.js";
+import { ANSWER_PREFIX, INPUT_KEY, type NewRun, type Opening, type Progress } from "../ports/run-store.js";
+import { hasEnded, RECORD_VERSION, type RunRecord, type RunSpec } from "../record.js";
+import { doneCounter, stagePath } from "../task-id.js";
 import { runNotFound } from "./follow.js";
 import { StrandedCheck } from "./info.js";
 import { cancelRun } from "./lifecycle.js";
@@ -24,11 +26,12 @@ export async function retryRun(
 ): Promise<RunSpec> {
   const record = await retriable(connection, runId, current);
   const { spec, status } = record;
-  const { kept, ...start } = await startingPoint(connection, record, current);
+  const moved = onPlan({ ...spec, version: RECORD_VERSION }, current);
+  const { kept, ...start } = await startingPoint(connection, record, current, moved.stages === spec.stages);
   await connection.clock.sync();
   const createdAt = connection.clock.now();
   const retry: RunSpec = {
-    ...onPlan({ ...spec, version: RECORD_VERSION }, current),
+    ...moved,
     id: derivedRunId([runId, spec.createdAt]),
     retryOf: runId,
     submittedAt: spec.submittedAt ?? spec.createdAt,
@@ -37,26 +40,43 @@ export async function retryRun(
     generation: undefined,
     kept,
   };
-  const done = new Set(start.doneStages);
-  const ready = retry.stages.flatMap(({ after }, stage) =>
-    !done.has(stage) && after.every((earlier) => done.has(earlier))
-      ? [stageTaskId({ stage, part: "whole" })]
-      : [],
-  );
   // The original ends once there is room for its retry, and before that begins: the work is never finished twice.
-  return startRun(connection, { spec: retry, ...start, ready, trace }, async () => {
+  return startRun(connection, { spec: retry, ...start, ...resumed(retry, start), trace }, async () => {
     if (hasEnded(status)) return;
     await cancelRun(connection, spec, `The run was moved to plan ${current.fingerprint}.`);
     await retriable(connection, runId, current);
   });
 }
 
-/** Stored values are reused only by the build that made them, or under an equal declared `version`. */
+/** The tasks that the original left unfinished. Its waits and timeouts get their whole time again. */
+function resumed(retry: RunSpec, { open, counts }: Progress): Pick<Progress, "open" | "counts"> {
+  if (open.length > 0) {
+    const reopened = open.map(({ task, timer }): Opening => {
+      if (timer === undefined) return { task };
+      const shift =
+        timer.answer !== undefined || task.endsWith(".timeout") ? retry.createdAt - timer.since : 0;
+      return openAt(retry, task, { ...timer, since: timer.since + shift, until: timer.until + shift });
+    });
+    // Those that were awake take their places in a map's window first.
+    return { counts, open: reopened.sort((a, b) => Number("timer" in a) - Number("timer" in b)) };
+  }
+  const isDone = (stage: number): boolean => counts?.has(doneCounter("", stage)) === true;
+  const stages = [...retry.stages.entries()];
+  return {
+    counts: new Map(stages.flatMap(([at]) => (isDone(at) ? [[doneCounter("", at), 1]] : []))),
+    open: stages.flatMap(([at, { after }]) =>
+      !isDone(at) && after.every(isDone) ? [{ task: stagePath("", at) }] : [],
+    ),
+  };
+}
+
+/** Stored values are reused only by the build that made them, or under an equal declared `version`. Answers always are. */
 async function startingPoint(
   connection: Connection,
   { spec, build: maker, error }: RunRecord,
   current: Manifest,
-): Promise<Pick<NewRun, "values" | "doneStages" | "build"> & Pick<RunSpec, "kept">> {
+  hasSameStages: boolean,
+): Promise<Progress & Pick<NewRun, "build"> & Pick<RunSpec, "kept">> {
   const stored = await connection.runs.readCheckpoints(spec.id);
   for (const bytes of stored.values.values()) refusePointer(bytes);
   if (!stored.values.has(INPUT_KEY)) {
@@ -65,16 +85,19 @@ async function startingPoint(
   }
   const newest = (await Deployment.read(connection)).newestComplete(current.fingerprint)?.build;
   const pins = pinsRuns(current);
-  if (current.fingerprint === spec.fingerprint) {
+  if (hasSameStages) {
     if (!pins) return { ...stored, kept: spec.kept };
     // With no worker to ask, it waits for its own build, and moves if another comes instead.
     if (spec.pins && maker !== undefined && maker === (newest ?? maker)) return { ...stored, build: maker };
   }
   const kept = await keptUnder(connection, spec, current, async () => stored);
-  const keys = [INPUT_KEY, ...(kept?.keys ?? [])];
-  const values = new Map(keys.map((key) => [key, stored.values.get(key) as Uint8Array]));
+  const values = new Map(
+    [...stored.values].filter(
+      ([key]) => key === INPUT_KEY || key.startsWith(ANSWER_PREFIX) || kept?.keys.includes(key),
+    ),
+  );
   // Pinned, so that after a fix no worker with the old code takes it.
-  return { values, doneStages: [], kept, build: pins && newest };
+  return { values, answers: stored.answers, open: [], kept, build: pins && newest };
 }
 
 async function retriable(connection: Connection, runId: string, current: Manifest): Promise<RunRecord> {

@@ -7,14 +7,16 @@ import type { TraceHeaders } from "../../core/util/trace-headers.js";
 import { type AllowList, ANY_PUBLIC, checkAllowUrls } from "../../core/value/allow-list.js";
 import type { Priority } from "../../pipeline/options.js";
 import { enrolmentOf, type Manifest, pinsRuns } from "../../plan/manifest.js";
+import { lanesIn } from "../../plan/plan.js";
 import type { Ending } from "../events.js";
 import type { Connection } from "../ports/backend.js";
 import { INPUT_KEY, type NewRun } from "../ports/run-store.js";
-import { FIRST_TASK, RECORD_VERSION, type RunSpec } from "../record.js";
+import { RECORD_VERSION, type RunSpec } from "../record.js";
+import { FIRST_TASK } from "../task-id.js";
 import { traceSubmit } from "../tracing.js";
 import { type Follower, followOwnRun } from "./follow.js";
 import { digestInput, encodeInput } from "./input.js";
-import { enqueue, requeue } from "./lifecycle.js";
+import { enqueue, firstTicket, requeue } from "./lifecycle.js";
 
 const DEFAULT_DEADLINE: Readonly<Record<Priority, number>> = {
   live: 10 * 60_000,
@@ -26,8 +28,9 @@ export interface SubmitOptions {
   /** Workers take the jobs of `"live"` runs before those of `"batch"` runs. Default: `"live"`. */
   readonly priority?: Priority;
   /**
-   * When the run fails with `deadline_exceeded`: milliseconds from now, or a time by the backend's clock. Time in the queue
-   * counts. Default: 10 minutes if live, 7 days if batch.
+   * When the run fails with `deadline_exceeded`: milliseconds from now, or a time by the backend's clock. Queues and waits
+   * count. By default only the time without progress is limited, to 10 minutes if live and 7 days if batch: it starts
+   * again whenever a job ends, and stands still while the run only waits or sleeps.
    */
   readonly deadline?: number | Date;
   /**
@@ -79,6 +82,7 @@ export async function prepareRun(
     labels: { ...labels },
     createdAt,
     deadline: deadline instanceof Date ? deadline.getTime() : createdAt + Math.ceil(deadline),
+    sliding: options.deadline === undefined || undefined,
     retention: manifest.retention,
     hasEndHook: manifest.hasEndHook,
     resources: manifest.resources,
@@ -92,8 +96,7 @@ export async function prepareRun(
   return {
     spec,
     values: new Map([[INPUT_KEY, bytes]]),
-    doneStages: [],
-    ready: [FIRST_TASK],
+    open: [{ task: FIRST_TASK }],
     watched: false,
     trace: options.trace,
   };
@@ -121,7 +124,10 @@ async function recordAndEnqueue(
   if (spec.webhook !== undefined) connection.checkWebhook?.(new URL(spec.webhook));
   const existing = await create(connection, run, onceAdmitted);
   if (existing === undefined) {
-    await enqueue(connection, run, run.ready);
+    // Only the store knows which of a retry's tasks are awake.
+    await (spec.retryOf === undefined
+      ? enqueue(connection, run, [firstTicket(spec)])
+      : requeue(connection, spec.id));
     return spec;
   }
   if (existing.inputDigest !== spec.inputDigest) {
@@ -141,8 +147,7 @@ async function create(
   onceAdmitted?: () => Promise<void>,
 ): Promise<RunSpec | undefined> {
   const { id, pipeline, fingerprint, stages, priority } = run.spec;
-  const lanes = [...new Set(stages.map(({ lane }) => lane))];
-  const queues = lanes.map((lane) => ({ pipeline, fingerprint, lane }));
+  const queues = lanesIn(stages).map((lane) => ({ pipeline, fingerprint, lane }));
   try {
     await admission.admit(queues, priority, sizeOf([...run.values.values()]));
   } catch (error) {

@@ -1,14 +1,26 @@
 /** The periodic check that repairs unfinished runs. The backend decides when to call it. */
 import { TensorlaneError } from "../../core/errors.js";
 import type { Deployment } from "../deployment.js";
-import type { Connection, RunCheck } from "../ports/backend.js";
-import { END_TASK, hasEnded, type RunSpec } from "../record.js";
+import { type Connection, type RunCheck, TIMER_HORIZON } from "../ports/backend.js";
+import { hasEnded } from "../record.js";
+import { END_TASK } from "../task-id.js";
 import { StrandedCheck } from "./info.js";
-import { closingCommit, ensureJobs, expireRun, jobFor, type RunState, readState } from "./lifecycle.js";
+import {
+  closingCommit,
+  currentDeadline,
+  ensureJobs,
+  expireIfOverdue,
+  isDue,
+  jobFor,
+  type RunState,
+  readState,
+} from "./lifecycle.js";
 import { moveIfAbandoned } from "./move.js";
 import { abandonDelivery, deliveryDeadline } from "./webhook.js";
 
 export const SOONEST_CHECK = 10_000;
+/** How long before a task wakes its run is checked, so that the task has its job in time. */
+export const WAKE_LEAD = TIMER_HORIZON - 15_000;
 const LATEST_CHECK = 10 * 60_000;
 /** How long after a run's end its onEnd waits while none of the pipeline's workers has one. */
 const END_HOOK_WAIT = 60 * 60_000;
@@ -31,10 +43,8 @@ export function runCheck(connection: Connection, onError: (error: Error) => void
     const { record, tickets } = state;
     const { spec, status } = record;
     const deployment = await stranded.deployment();
-    if (!hasEnded(status) && now() >= spec.deadline) {
-      await expireRun(connection, spec);
+    if (!hasEnded(status) && (await expireIfOverdue(connection, state)) === undefined)
       return now() + SOONEST_CHECK;
-    }
     if (await moveIfAbandoned(connection, deployment, state)) return now() + SOONEST_CHECK;
     const noHook = await checkEndHook(connection, deployment, state);
     await ensureJobs(connection, {
@@ -49,8 +59,20 @@ export function runCheck(connection: Connection, onError: (error: Error) => void
     if (missing?.needs === "build") report(missing.reason);
     // It will have to move once it gets to the lane that has no worker.
     const mayMove = !hasEnded(status) && !(await stranded.isServed(record)) && deployment.destination(spec);
-    return nextCheckAt(spec, now(), mayMove ? now() : (record.endedAt ?? spec.createdAt));
+    return nextCheckOf(state, now(), Boolean(mayMove));
   };
+}
+
+/** A run whose tasks all sleep is left alone until the first is about to wake. */
+function nextCheckOf(state: RunState, now: number, isUrgent: boolean): number {
+  const { spec, endedAt, progressAt = spec.createdAt } = state.record;
+  let [next, since] = [Number.POSITIVE_INFINITY, endedAt ?? progressAt];
+  for (const { wakeAt = 0 } of state.tickets) {
+    if (wakeAt <= now) since = Math.max(since, wakeAt);
+    else next = Math.min(next, wakeAt - now > TIMER_HORIZON ? wakeAt - WAKE_LEAD : wakeAt);
+  }
+  const isAsleep = Number.isFinite(next) && !state.tickets.some((ticket) => isDue(ticket, now));
+  return isAsleep ? next : Math.min(next, nextCheckAt(currentDeadline(state), now, isUrgent ? now : since));
 }
 
 /** Returns a warning if the pipeline has workers but none has an onEnd. After an hour it retires the run without one. */
@@ -74,7 +96,7 @@ async function checkEndHook(
 }
 
 /** When the sweeper should next look at a run. The longer `since` is past, the less often. */
-export function nextCheckAt({ deadline }: RunSpec, now: number, since = now): number {
+export function nextCheckAt(deadline: number, now: number, since = now): number {
   const next = now + Math.min(Math.max((now - since) / 2, SOONEST_CHECK), LATEST_CHECK);
   return now < deadline ? Math.min(next, deadline) : next;
 }

@@ -6,26 +6,29 @@ import { Lifetime } from "../../core/util/lifetime.js";
 import { clone } from "../../core/value/copy.js";
 import type { EndContext, Outcome } from "../../pipeline/context.js";
 import type { Priority } from "../../pipeline/options.js";
+import { hasChildren } from "../../plan/plan.js";
 import { Interruption } from "../errors.js";
 import { decodeEnding, type Ending, outcomeOf } from "../events.js";
-import type { LoadedPlan, TaskResult } from "../interpret/stage.js";
+import { wakeTime } from "../interpret/frames.js";
+import type { LoadedPlan } from "../interpret/loaded-plan.js";
+import { runTask, type TaskResult } from "../interpret/stage.js";
 import type { StepHost, TaskContext } from "../interpret/step.js";
 import { retryWhileUnavailable } from "../outage.js";
 import type { Connection } from "../ports/backend.js";
-import { type Claim, INPUT_KEY, type TaskReport } from "../ports/run-store.js";
+import { type Claim, INPUT_KEY, type TaskChanges, type TaskReport } from "../ports/run-store.js";
 import { encodeProfile, type JobProfile, PROFILED_ITEMS } from "../profile.js";
 import type { JobRecorder, LoopClock } from "../profile-recorder.js";
+import { deadlineOf, type ModelVersion, RESOURCE_PREFIX, type RunSpec } from "../record.js";
+import { applyChanges, closingCommit, deadlineError, endOf, requeue } from "../run/lifecycle.js";
 import {
   END_TASK,
   FIRST_TASK,
+  isAmongFirst,
   laneOf,
-  type ModelVersion,
   parseStageTask,
-  RESOURCE_PREFIX,
-  type RunSpec,
-  type TaskId,
-} from "../record.js";
-import { closingCommit, deadlineError, endOf, enqueue, requeue } from "../run/lifecycle.js";
+  placeOf,
+  type TaskPlace,
+} from "../task-id.js";
 import { JobSpan } from "../tracing.js";
 import { EventWriter } from "./event-writer.js";
 import { MAX_LONE_CRASHES } from "./isolation.js";
@@ -75,10 +78,15 @@ export class ClaimedTask implements TaskContext {
   /** Abort it with an `Interruption`, or with the error that should fail the run. */
   readonly lifetime = new Lifetime();
   readonly models = new Map<string, ModelVersion>();
+  readonly failedTries: Map<string, number>;
+  hasProgressed = false;
+  /** The run's deadline, as last read. Other tasks move the default one on. */
+  deadline: number;
   /** These two are set before the first step runs. */
   stage = "";
   resources = NO_RESOURCES;
   readonly #plan: LoadedPlan;
+  readonly #place: TaskPlace;
   readonly #tracing: JobSpan;
 
   constructor(plan: LoadedPlan, claim: Claim, host: TaskHost, recorder: JobRecorder) {
@@ -90,7 +98,13 @@ export class ClaimedTask implements TaskContext {
     this.crashes = claim.crashes;
     this.submittedAt = (spec.submittedAt ?? spec.createdAt) + Date.now() - clock.now();
     this.recorder = recorder;
+    this.failedTries = new Map(
+      claim.memo === undefined ? undefined : (JSON.parse(claim.memo) as [string, number][]),
+    );
+    this.deadline =
+      claim.lease.task === END_TASK ? Number.POSITIVE_INFINITY : deadlineOf(spec, claim.progressAt);
     this.#plan = plan;
+    this.#place = placeOf(spec, claim.lease.task);
     this.#tracing = new JobSpan(claim, runs, clock.now());
     recorder.observe = observer && ((observation) => observer(spec, observation));
     this.events = new EventWriter({
@@ -153,6 +167,24 @@ export class ClaimedTask implements TaskContext {
     return values;
   }
 
+  async dueTimes(tasks: readonly string[]): Promise<(number | undefined)[]> {
+    const { connection, withRetry } = this.host;
+    const open = await this.recorder.waitForBackend(() =>
+      withRetry(() => connection.runs.tickets(this.spec.id, tasks)),
+    );
+    return tasks.map((id) => open.find(({ task }) => task === id)?.timer?.until);
+  }
+
+  /** Call it once `deadline` has passed. Throws, unless the run has made progress meanwhile. */
+  async checkDeadline(): Promise<void> {
+    const { spec, host } = this;
+    if (spec.sliding && spec.stages.length > 1) {
+      const record = await host.withRetry(() => host.connection.runs.read(spec.id));
+      this.deadline = deadlineOf(spec, record?.progressAt);
+    }
+    if (host.connection.clock.now() >= this.deadline) throw deadlineError(spec);
+  }
+
   /** Runs the stage, commits its values or ends the run, and queues the tasks that follow. */
   async #processStage(): Promise<void> {
     const { spec, lease } = this.claim;
@@ -162,13 +194,13 @@ export class ClaimedTask implements TaskContext {
     const hasEndHook = spec.hasEndHook || this.#plan.manifest.hasEndHook;
     let ending: Ending | undefined;
     let closed: Closed;
-    let record: () => Promise<TaskId[] | undefined>;
+    let record: () => Promise<TaskChanges | undefined>;
     try {
       const result = await this.#runStage();
       if ("values" in result) this.recorder.bytesOut = sizeOf([...result.values.values()]);
       closed = await this.#close("done");
       const { report } = closed;
-      if (clock.now() >= spec.deadline) throw deadlineError(spec);
+      if (clock.now() >= this.deadline) await this.checkDeadline();
       if ("output" in result) {
         ending = { status: "succeeded", output: result.output };
         const end = endOf(spec, hasEndHook, ending, clock.now(), report);
@@ -192,31 +224,32 @@ export class ClaimedTask implements TaskContext {
     }
     // Not before: a job whose steps are done can still fail, by its output or its deadline.
     this.recorder.observe?.({ type: "job.ended", job: closed.job, outcome: closed.outcome });
-    const ready = await withRetry(record);
-    if (ending !== undefined && ready !== undefined)
+    const changes = await withRetry(record);
+    if (ending !== undefined && changes !== undefined)
       this.recorder.observe?.({ type: "run.ended", ending, durationMs: clock.now() - spec.createdAt });
     const { build = this.#plan.build } = this.claim;
     const ahead = this.host.itemShare.goesAhead(this.claim, clock.now());
     // A refusal may mean that the write succeeded and only its reply was lost.
-    if (ready === undefined) await withRetry(() => requeue(connection, spec.id));
-    else if (ready.length > 0) await withRetry(() => enqueue(connection, { spec, build }, ready, ahead));
+    if (changes === undefined) await withRetry(() => requeue(connection, spec.id));
+    else if (changes.opened.length + changes.closed.length > 0)
+      await withRetry(() => applyChanges(connection, { spec, build }, changes, ahead));
   }
 
   async #close(outcome: Closed["outcome"]): Promise<Closed> {
-    const { spec, lease, crashes, readyAt } = this.claim;
+    const { crashes, readyAt } = this.claim;
     const { worker, keepsProfiles } = this.host;
     const log = await this.recorder.waitForBackend(() => this.events.close());
-    const { stage, part } = parseStageTask(lease.task);
+    const { stage, part, index, startsRepeat } = this.#place;
     const job = this.recorder.close({
-      stage: spec.stages[stage]?.name ?? "",
-      part: part === "whole" ? undefined : part,
-      lane: laneOf(spec, lease.task),
+      stage: stage?.name ?? "",
+      part: startsRepeat ? index.at(-1) : part === "whole" ? undefined : part,
+      index: index.length > 0 ? index : undefined,
+      lane: stage?.lane ?? "",
       worker,
       attempt: crashes + 1,
       readyAt,
     });
-    const isKept =
-      keepsProfiles && (typeof part !== "number" || part < PROFILED_ITEMS || outcome === "failed");
+    const isKept = keepsProfiles && (isAmongFirst(this.#place, PROFILED_ITEMS) || outcome === "failed");
     const profile = isKept ? encodeProfile(job) : undefined;
     const { build } = this.#plan;
     return { job, outcome, report: { log, models: [...this.models.values()], profile, build } };
@@ -232,28 +265,30 @@ export class ClaimedTask implements TaskContext {
   }
 
   async #runStage(): Promise<TaskResult> {
-    const { spec, lease, crashes, parked, logBytes } = this.claim;
+    const { spec, lease, crashes, parked, memo, logBytes } = this.claim;
     const { connection, outageWait } = this.host;
-    const { stage, part } = parseStageTask(lease.task);
-    const runner = this.#plan.runner(spec, stage);
-    const { name } = runner.layout;
+    const plan = this.#plan.planFor(spec);
+    const id = parseStageTask(lease.task);
+    const { stage, index, startsRepeat } = this.#place;
+    const name = stage?.name ?? "";
     const { events, recorder } = this;
     this.stage = name;
     if (this.claim.inputError !== undefined) throw this.claim.inputError;
     recorder.bytesIn = this.claim.input?.length ?? 0;
 
-    if (connection.clock.now() >= spec.deadline) throw deadlineError(spec);
-    if (parked) events.withhold();
+    if (connection.clock.now() >= this.deadline) await this.checkDeadline();
+    // A live run that has waited as its error asked is likely to succeed now, and its caller is watching.
+    if (parked && (spec.priority === "batch" || memo === undefined)) events.withhold();
     // A retry may begin with several stages at once.
     if (logBytes === 0 && lease.task === FIRST_TASK) events.write({ type: "run.started" });
     else if (logBytes === 0) events.startedOnce();
     this.#checkCrashes(`Stage "${name}"`);
     if (crashes > 0 && !parked)
       recorder.observe?.({ type: "job.retried", stage: name, attempt: crashes + 1 });
-    // A spread map's fan-out and join log only as they commit, since `stage.retried` would supersede its items' events.
-    const runsSteps = typeof part === "number" || !runner.layout.spread;
+    // A stage with children logs only as it commits, since `stage.retried` would supersede their events.
+    const runsSteps = startsRepeat || stage === undefined || !hasChildren(stage);
     if (lease.epoch > 1 && runsSteps) {
-      const position = typeof part === "number" ? { index: [part] } : {};
+      const position = index.length > 0 ? { index } : {};
       events.write({ type: "stage.retried", stage: name, attempt: crashes + 1, ...position });
     }
     return this.lifetime.run(async (lifetime) => {
@@ -267,14 +302,14 @@ export class ClaimedTask implements TaskContext {
       });
       if (!runsSteps) events.keepForCommit();
       const { largeInputBytes } = this.claim;
-      if (largeInputBytes === undefined) return runner.run(part, this, lifetime);
+      if (largeInputBytes === undefined) return runTask(plan, id, this, lifetime);
       const release = await this.host.admitInput(largeInputBytes, spec.priority, lifetime.signal);
       try {
         [this.claim.input] = await this.load([INPUT_KEY]);
         // The run has ended since, and its values are freed.
         if (this.claim.input === undefined) this.leaseLost();
         lifetime.signal.throwIfAborted();
-        return await runner.run(part, this, lifetime);
+        return await runTask(plan, id, this, lifetime);
       } finally {
         release();
       }
@@ -345,7 +380,7 @@ export class ClaimedTask implements TaskContext {
     }
   }
 
-  async #release({ kind, message }: Interruption): Promise<number | undefined> {
+  async #release({ kind, message, retryAfter }: Interruption): Promise<number | undefined> {
     const { spec, lease, crashes } = this.claim;
     if (kind === "lapsed") {
       await this.events.close();
@@ -353,13 +388,20 @@ export class ClaimedTask implements TaskContext {
     }
     await this.events.flush();
     if (kind === "crash") return 0;
-    await this.host.withRetry(() =>
-      this.host.connection.runs.release(lease, kind === "outage" ? message : undefined),
-    );
+    const { runs, clock } = this.host.connection;
+    const deferral =
+      retryAfter === undefined
+        ? undefined
+        : {
+            notBefore: wakeTime(spec, clock.now() + retryAfter),
+            memo: JSON.stringify([...this.failedTries]),
+          };
+    await this.host.withRetry(() => runs.release(lease, kind === "outage" ? message : undefined, deferral));
     if (kind === "shutdown") return 0;
     this.recorder.observe?.({ type: "job.parked", lane: laneOf(spec, lease.task) });
+    if (deferral !== undefined) return Math.max(deferral.notBefore - clock.now(), 0);
     const pause = backoffDelay(lease.epoch - crashes, FIRST_PARK, LONGEST_PARK);
-    const untilDeadline = spec.deadline - this.host.connection.clock.now();
+    const untilDeadline = this.deadline - clock.now();
     return untilDeadline > 0 ? Math.min(pause, untilDeadline) : pause;
   }
 }

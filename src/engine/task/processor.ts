@@ -3,13 +3,15 @@ import { hasCode, TensorlaneError } from "../../core/errors.js";
 import { after } from "../../core/util/async.js";
 import { Lifetime } from "../../core/util/lifetime.js";
 import { getOrCreate, quoteAll } from "../../core/util/objects.js";
+import { hasChildren } from "../../plan/plan.js";
 import { Interruption } from "../errors.js";
-import type { LoadedPlan } from "../interpret/stage.js";
+import type { LoadedPlan } from "../interpret/loaded-plan.js";
 import { retryWhileUnavailable } from "../outage.js";
 import type { Claim, Ticket } from "../ports/run-store.js";
 import { JobRecorder } from "../profile-recorder.js";
-import { END_TASK, laneOf, parseStageTask, pinnedBuild } from "../record.js";
-import { deadlineError, enqueue, requeue, reroute } from "../run/lifecycle.js";
+import { pinnedBuild } from "../record.js";
+import { enqueue, requeue, reroute } from "../run/lifecycle.js";
+import { END_TASK, laneOf, placeOf } from "../task-id.js";
 import { ClaimedTask, type TaskHost } from "./claimed-task.js";
 import { limitInputs } from "./input-limit.js";
 import { Isolation } from "./isolation.js";
@@ -74,6 +76,7 @@ export class Processor {
         withRetry(() => connection.runs.claim(ticket, claimId)),
       );
       if (claim === "busy") return REDELIVERY_DELAY;
+      if (typeof claim === "number") return claim;
       if (claim === undefined) {
         // The task is recorded. If this job did that, its worker may have died before it queued what follows.
         if (redelivered) await withRetry(() => requeue(connection, ticket.runId));
@@ -120,14 +123,13 @@ export class Processor {
   }
 
   async #supervise(task: ClaimedTask): Promise<number | undefined> {
-    const { spec, lease } = task.claim;
     const { now } = this.#host.connection.clock;
-    const deadline = lease.task === END_TASK ? Number.POSITIVE_INFINITY : spec.deadline;
     let cancelCheck = (): void => {};
     const scheduleCheck = (): void => {
-      cancelCheck = after(Math.min(LEASE_CHECK_INTERVAL, deadline - now()), () => {
-        if (now() >= deadline) return task.lifetime.abort(deadlineError(spec));
-        void this.#checkLease(task);
+      const left = task.deadline - now();
+      cancelCheck = after(left > 0 ? Math.min(LEASE_CHECK_INTERVAL, left) : LEASE_CHECK_INTERVAL, () => {
+        if (now() < task.deadline) void this.#checkLease(task);
+        else task.checkDeadline().catch((error: Error) => task.lifetime.abort(error));
         scheduleCheck();
       });
     };
@@ -177,7 +179,7 @@ interface Credit {
 }
 
 /**
- * After its first 16, a spread map's items alternate with other runs' jobs, a few in each pass through the queue. A long
+ * After its first 16, a map's items or a loop's rounds alternate with other runs' jobs, a few in each pass through the queue. A long
  * queue would starve the map. So the time that a worker spends on other jobs is credited to the lane's items, which
  * go ahead while the credit lasts: the two get about equal time.
  */
@@ -198,7 +200,7 @@ export class ItemShare {
 
   /** `duration` must not be rounded, or quick items would cost nothing. */
   note(claim: Claim, duration: number, now: number): void {
-    if (!claim.spec.stages.some(({ spread }) => spread)) return;
+    if (!claim.spec.stages.some(hasChildren)) return;
     const credit = this.#creditFor(claim);
     if (isItem(claim)) {
       credit.time = Math.max(credit.time - duration, 0);
@@ -217,8 +219,8 @@ export class ItemShare {
   }
 }
 
-function isItem({ lease }: Claim): boolean {
-  return typeof parseStageTask(lease.task).part === "number";
+function isItem({ spec, lease }: Claim): boolean {
+  return lease.task.includes(".") && placeOf(spec, lease.task).index.length > 0;
 }
 
 /** Notices when the event loop was blocked for long enough to lose the jobs' locks, and says by which step. */

@@ -98,6 +98,6 @@ function* serverSentEvent(event: RunEvent): Generator<string, void> {
 
 export function publicEvent(event: RunEvent): RunEvent {
   if (event.type === "run.succeeded") return { ...event, output: event.output ?? null };
-  if ("error" in event) return { ...event, error: redactError(event.error) };
+  if ("error" in event && event.error) return { ...event, error: redactError(event.error) };
   return "reason" in event ? { ...event, reason: redact(event.reason) } : event;
 }

@@ -59,6 +59,11 @@ function functionsOf(node: Node): unknown[] {
       return [node.map, node.reduce];
     case "when":
       return [node.test];
+    case "loop":
+      return [node.until];
+    case "group":
+    case "wait":
+    case "sleep":
     case "infer":
     case "map":
     case "split":

@@ -174,7 +174,7 @@ describeWith([redisServer, s3Server], "blobs in S3", () => {
     const commit = (lease, fill: number) =>
       connection.runs.commit(lease, {
         values: new Map([["value", new Uint8Array(100_000).fill(fill)]]),
-        advance: { kind: "stage", stage: 0, successors: [] },
+        advance: {},
         log: [],
         models: [],
       });

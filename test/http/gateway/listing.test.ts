@@ -13,7 +13,7 @@ describeBackends("a listing", (fresh) => {
     await store.erase(erased.id);
     const odd = 'say "hi" \\ é\n%';
     const latecomer = { ...specs[700], id: crypto.randomUUID(), labels: { pipeline: "rare", odd } };
-    await store.create({ spec: latecomer, values: new Map(), doneStages: [], ready: [] });
+    await store.create({ spec: latecomer, values: new Map(), open: [] });
     const cases: Record<string, (spec: RunSpec) => boolean> = {
       "limit=400": () => true,
       "limit=37&label=tenant=3": ({ labels }) => labels.tenant === "3",

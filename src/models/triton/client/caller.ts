@@ -1,5 +1,6 @@
 import { hasCode, messageOf, TensorlaneError } from "../../../core/errors.js";
 import { after, backoffDelay, onAbort } from "../../../core/util/async.js";
+import { toMilliseconds } from "../../../core/util/duration.js";
 import { Lifetime } from "../../../core/util/lifetime.js";
 import { isCount } from "../../../pipeline/checks.js";
 import type { ModelName } from "../../protocol/messages.js";
@@ -22,7 +23,8 @@ export class Caller {
   readonly #lifetime = new Lifetime();
 
   constructor({ timeout, retry }: Pick<TritonClientOptions, "timeout" | "retry">) {
-    const { attempts = 3, backoff = 100 } = retry ?? {};
+    const { attempts = 3 } = retry ?? {};
+    const backoff = toMilliseconds(retry?.backoff ?? 100);
     if (!isCount(attempts) || !(backoff >= 0)) {
       throw new TensorlaneError(
         "invalid_config",

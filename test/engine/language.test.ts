@@ -180,7 +180,7 @@ describeBackends("the language", (fresh) => {
     expect(outline(await eventsOf(run))).toContain("step.skipped costly");
   });
 
-  it("inlines a called pipeline, whose guard ends only the call", async () => {
+  it("runs a called pipeline in its own lanes, and its guard ends only the call", async () => {
     const inner = pipeline(
       "inner",
       { input: z.object({ n: z.number(), by: z.number().default(10) }) },
@@ -194,7 +194,7 @@ describeBackends("the language", (fresh) => {
     const outer = pipeline("outer", listInput, (p, { list }) =>
       p.map("each", list, (p, n) => p.call("sub", inner, { n })),
     );
-    const runtime = await deploy(fresh(), [outer], { lanes: ["default"] });
+    const runtime = await deploy(fresh(), [outer], { lanes: ["default", "gpu"] });
     expect(await runtime.run(outer, { list: [2, 0] })).toEqual([20, -1]);
     await expect(runtime.run(outer, { list: [-5] })).rejects.toMatchObject({ step: "each/sub/scale" });
   });

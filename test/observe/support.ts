@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { createRuntime, type Pipeline, type RunProfile, type SubmitOptions } from "../../src/index.js";
-import { cuts, inputs, programs, toPipeline } from "../engine/random-graphs.js";
+import { inputs, programs, toPipeline } from "../engine/random-graphs.js";
 
 export async function profileOf(
   definition: Pipeline,
@@ -20,7 +20,7 @@ export function forRandomProfiles(
 ) {
   const property = fc.asyncProperty(
     programs,
-    cuts,
+    fc.boolean(),
     fc.nat(2),
     fc.boolean(),
     async (program, cut, at, fuse) => {

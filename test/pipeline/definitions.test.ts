@@ -77,14 +77,6 @@ it.each([
   );
 });
 
-it.each([{ checkpoint: true }, { lane: "gpu" }, { spread: true }])(
-  "refuses the cut %j below the top level",
-  (cut) => {
-    const build = (p, { list }) => p.fallback("outer", (p) => p.map("inner", list, one, cut), one);
-    expect(define(build)).toThrow('cuts fall only between top-level nodes. Put the option on "outer"');
-  },
-);
-
 it("explains a reference that a step closes over", async () => {
   const runtime = createRuntime();
   for (const use of [(all) => all.n, (all) => all]) {

@@ -58,9 +58,13 @@ describe("stages", () => {
     ]);
   });
 
-  it("ignores a called pipeline's own cuts", () => {
+  it("keeps a called pipeline's own cuts", () => {
     const inner = pipeline("inner", { input }, diamond({ a: { checkpoint: true }, b: { lane: "gpu" } }));
-    expect(stagesOf((p, all) => p.call("sub", inner, all))).toEqual(["sub <- "]);
+    expect(stagesOf((p, all) => p.call("sub", inner, all))).toEqual([
+      "$input <- ",
+      "sub <- 0",
+      "$output <- 1",
+    ]);
   });
 });
 

@@ -186,7 +186,7 @@ describeWith([redisServer, s3Server], "blobs in S3", () => {
     };
     const late = commit(await claim(), 1);
     await uploading.opened;
-    expect(await commit(await claim(), 2)).toEqual([]);
+    expect(await commit(await claim(), 2)).toEqual({ opened: [], closed: [] });
     resume.open();
     expect(await late).toBeUndefined();
     await until(async () => expect(await objects()).toHaveLength(2));

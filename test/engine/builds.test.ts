@@ -1,7 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 import { expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
-import { runCheck } from "../../src/engine/run/sweep.js";
 import { type Backend, pipeline, plan, type RunHandle } from "../../src/index.js";
 import {
   deploy,
@@ -12,6 +11,7 @@ import {
   runtimeOn,
   workerOn,
 } from "../support/backends.js";
+import { sweep } from "./sweep-once.js";
 
 const quiet = { onError: () => {}, logger: { debug() {}, info() {}, warn() {}, error() {} } };
 const input = z.object({});
@@ -33,23 +33,6 @@ function prices({ options = {}, lane, onShow = (_build: string): unknown => unde
       async (cents) => (await onShow("cents")) ?? `$${(cents / 100).toFixed(2)}`,
     ),
   };
-}
-
-/** Checks a run as the sweeper does. With `aMinuteLater`, workers that have gone are no longer waited for. */
-async function sweep(backend: Backend, run: RunHandle, { aMinuteLater = true, now } = {}) {
-  const connection = backend.connect(() => {});
-  onTestFinished(() => connection.close());
-  const list = connection.workers.list.bind(connection.workers);
-  const workers = new Proxy(connection.workers, {
-    get: (registry, name) =>
-      name === "list"
-        ? async () => (await list()).filter(({ live }) => live || !aMinuteLater)
-        : registry[name].bind(registry),
-  });
-  const clock = now === undefined ? connection.clock : { now: () => now, sync() {} };
-  const errors = [];
-  await runCheck({ ...connection, workers, clock }, ({ message }) => errors.push(message))(run.id);
-  return errors;
 }
 
 /** A run whose first stage `code` has recorded, and whose "gpu" lane had no worker. */

@@ -54,7 +54,8 @@ export async function beginWait(
     const message = `The run has its limit of ${MAX_OPEN_WAITS} open waits. Ask about several items in one wait, or submit several runs.`;
     throw new FatalError("too_large", message, { step });
   }
-  const earlier = (await loadIfStored([QUESTION_PREFIX + id], task))[0]?.value as Question | undefined;
+  const [asked, answer] = await loadIfStored([QUESTION_PREFIX + id, ANSWER_PREFIX + id], task);
+  const earlier = asked?.value as Question | undefined;
   const code = `${spec.fingerprint} ${pinnedBuild({ spec, build: claim.build }) ?? ""}`;
   // Other code may have asked the same question from another step, before the run moved.
   if (earlier?.code === code && !isAskedAt(earlier, position)) throw keyInUse(id, step);
@@ -67,18 +68,15 @@ export async function beginWait(
     generation: spec.generation ?? 0,
     schema: getOrCreate(schemas, node, () => inputJsonSchema(node.answer)),
   };
-  const { values, advance } = ask(id, question, position, scope);
+  // Whoever follows the events must not be asked what is already answered.
+  if (answer === undefined)
+    logStep(siteOf(node, scope, position.tries), { type: "step.waiting", wait: id, until: question.until });
+  const { values, advance } = ask(id, question, scope);
   return { values: new Map([...values, [shownKey(question.task), shownBytes]]), advance };
 }
 
-function ask(id: string, question: Question, position: Position, scope: Scope): Changes {
+function ask(id: string, question: Question, scope: Scope): Changes {
   const { since, until, task, refused } = question;
-  logStep(siteOf(nodeAt(position), scope, position.tries), {
-    type: "step.waiting",
-    wait: id,
-    until,
-    ...(refused && { error: refused.error }),
-  });
   return {
     values: new Map([[QUESTION_PREFIX + id, encodeValue(question, "A wait")]]),
     advance: { withdraw: refused && id, open: [openAt(scope.task.spec, task, { since, until, answer: id })] },
@@ -111,7 +109,13 @@ export async function endWait(
   } catch (error) {
     if (!hasCode(error, "invalid_input")) throw error;
     const refused = { error: error.toJSON(), count: (question.refused?.count ?? 0) + 1 };
-    return ask(id, { ...question, since, until, refused }, position, scope);
+    logStep(siteOf(node, scope, position.tries), {
+      type: "step.waiting",
+      wait: id,
+      until,
+      error: refused.error,
+    });
+    return ask(id, { ...question, since, until, refused }, scope);
   }
 }
 

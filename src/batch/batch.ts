@@ -12,6 +12,7 @@ import { checkAllowUrls } from "../core/value/allow-list.js";
 import type { Connection } from "../engine/ports/backend.js";
 import type { ServerStatistics } from "../engine/ports/inference.js";
 import { digestInput, encodeInput } from "../engine/run/input.js";
+import { checkedDeadline } from "../engine/run/submit.js";
 import type { Pipeline } from "../pipeline/graph.js";
 import { SchemaCursor } from "../plan/input-schema.js";
 import type { Manifest } from "../plan/manifest.js";
@@ -180,6 +181,7 @@ const OPTION_NAMES = [
 function checkBatchOptions(options: BatchOptions): void {
   checkOptionNames("A batch", options, OPTION_NAMES);
   checkAllowUrls(options.allowUrls ?? []);
+  checkedDeadline(options.deadline);
   for (const name of ["rate", "window", "windowBytes"] as const) {
     const value = options[name];
     if (value !== undefined && !(typeof value === "number" && value > 0))

@@ -1,6 +1,7 @@
 /** The public types of `runtime.batch`. */
 
 import type { ErrorCode, ErrorInfo } from "../core/errors.js";
+import type { Duration } from "../core/util/duration.js";
 import type { BatchProfile } from "./profile/types.js";
 
 /** One input of a batch whose source is an iterable. */
@@ -65,8 +66,8 @@ export interface BatchOptions<Input = unknown, Output = unknown> {
   readonly name?: string;
   /** Labels for every run. */
   readonly labels?: Readonly<Record<string, string>>;
-  /** Milliseconds that each run may take. Default: 7 days. */
-  readonly deadline?: number;
+  /** How long each run may take. Default: 7 days. */
+  readonly deadline?: Duration;
   /** `false` makes a job of every top-level node. Default: `true`. */
   readonly fuse?: boolean;
   /** Private hosts and S3 folders that a blob's URL may name. A manifest needs no entry for an `s3://` URL. */

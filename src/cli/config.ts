@@ -3,6 +3,7 @@ import { existsSync, lstatSync, type Stats, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import * as z from "zod";
 import { invalidConfig } from "../core/errors.js";
+import { A_DURATION, toMilliseconds } from "../core/util/duration.js";
 import { isPlainObject, kindOf } from "../core/util/objects.js";
 import { isAddress } from "../faces/gallery/location.js";
 import { isPipeline } from "../pipeline/graph.js";
@@ -64,7 +65,7 @@ const FIELDS = {
   onDownload: callback,
   onError: callback,
   options: z.record(z.string(), z.unknown()),
-  outageWait: z.number().nonnegative(),
+  outageWait: z.custom((value) => toMilliseconds(value) >= 0, `expected ${A_DURATION}`),
   pipelines: z.array(z.custom(isPipeline, "expected a pipeline")),
   prefix: text,
   redis: text,

@@ -56,18 +56,18 @@ export interface MapOptions<Value> extends NodeOptions<Value> {
   readonly onError?: "fail" | "collect";
 }
 
-/** Milliseconds for which a run is kept, from when it has ended and its `onEnd` and webhook are over. */
-export interface Retention {
+/** How long a run is kept, from when it has ended and its `onEnd` and webhook are over. */
+export interface Retention<Time extends Duration = number> {
   /** Default: a day. */
-  readonly succeeded: number;
+  readonly succeeded: Time;
   /** It covers cancelled runs too. Default: a week. */
-  readonly failed: number;
+  readonly failed: Time;
 }
 
 /** Limits on the jobs of one plan and lane, across all workers and builds. While two plans run, each has its own. */
-export interface LaneLimits {
+export interface LaneLimits<Time extends Duration = number> {
   /** Jobs in progress at once. */
   readonly concurrency?: number;
-  /** At most `max` jobs start in each `per` milliseconds. */
-  readonly rate?: { readonly max: number; readonly per: number };
+  /** At most `max` jobs start in each period of `per`. */
+  readonly rate?: { readonly max: number; readonly per: Time };
 }

@@ -1,4 +1,6 @@
 import type * as z from "zod";
+import { checkedDuration, type Duration, type DurationRange, WHOLE } from "../core/util/duration.js";
+import { mapValues } from "../core/util/objects.js";
 import { type Build, buildBody } from "./builder.js";
 import type { PipelineBuilder } from "./builder-types.js";
 import { callingModules } from "./call-stack.js";
@@ -21,6 +23,11 @@ const OPTIONS = [
 ] as const;
 const DAY = 24 * 60 * 60 * 1000;
 const DEFAULT_RETENTION: Retention = { succeeded: DAY, failed: 7 * DAY };
+/** Any shorter, and a run could be gone before its caller has read the result. */
+const RETENTION: DurationRange = [
+  "a duration in whole milliseconds, at least 1000",
+  (time) => Number.isSafeInteger(time) && time >= 1000,
+];
 
 /** The second argument of `pipeline()`. */
 export interface PipelineOptions<
@@ -46,10 +53,10 @@ export interface PipelineOptions<
   readonly replaces?: readonly string[];
   /** What steps share, such as a database pool, by the name that it has in `context.resources`. See `resource()`. */
   readonly resources?: Declared;
-  /** Milliseconds for which a run is kept after it ends. Default: a day after success, a week after failure. */
-  readonly retention?: number | Partial<Retention>;
+  /** How long a run is kept after it ends. Default: a day after success, a week after failure. */
+  readonly retention?: Duration | Partial<Retention<Duration>>;
   /** Limits on concurrency and rate, by lane. Nodes with no `lane` are in `default`. Pipelines that call it share them. */
-  readonly limits?: Readonly<Record<string, LaneLimits>>;
+  readonly limits?: Readonly<Record<string, LaneLimits<Duration>>>;
   /** Runs as a job of its own, at least once, however the run ends. */
   readonly onEnd?: (
     outcome: Outcome<z.output<OutputSchema>>,
@@ -118,30 +125,42 @@ export function pipeline<
     output: options.output,
     resources: Object.freeze({ ...options.resources }),
     retention: retentionOf(name, options.retention ?? {}),
-    limits: Object.freeze({ ...options.limits }),
+    limits: Object.freeze(mapValues(options.limits ?? {}, laneLimitsOf)),
     onEnd: options.onEnd as Graph["onEnd"],
     definedIn: callingModules(),
     body: buildBody(name, build as unknown as Build),
   });
-  checkLimits(graph);
+  checkLimitedLanes(graph);
   const handle = Object.freeze({ name, models: Object.freeze(modelsOf(graph.body.nodes)) });
   graphs.set(handle, graph);
   return handle;
 }
 
-function retentionOf(name: string, given: number | Partial<Retention>): Retention {
-  const { succeeded = DEFAULT_RETENTION.succeeded, failed = DEFAULT_RETENTION.failed } =
-    typeof given === "number" ? { succeeded: given, failed: given } : given;
-  if (typeof given !== "number")
-    checkDeclaredNames(`The retention of pipeline "${name}"`, given, ["succeeded", "failed"]);
-  // Any shorter, and a run could be gone before its caller has read the result.
-  if (![succeeded, failed].every((time) => Number.isSafeInteger(time) && time >= 1000)) {
-    throw definitionError(`Pipeline "${name}" needs retention in whole milliseconds, at least 1000.`);
-  }
-  return { succeeded, failed };
+function retentionOf(name: string, given: Duration | Partial<Retention<Duration>>): Retention {
+  const owner = `The retention of pipeline "${name}"`;
+  const both = typeof given === "object" ? given : { succeeded: given, failed: given };
+  checkDeclaredNames(owner, both, ["succeeded", "failed"]);
+  const { succeeded = DEFAULT_RETENTION.succeeded, failed = DEFAULT_RETENTION.failed } = both;
+  const checked = (time: Duration): number => checkedDuration(owner, time, RETENTION, "invalid_definition");
+  return { succeeded: checked(succeeded), failed: checked(failed) };
 }
 
-function checkLimits({ name, body, limits }: Graph): void {
+function laneLimitsOf(given: LaneLimits<Duration>, lane: string): LaneLimits {
+  checkDeclaredNames(`The limit of lane "${lane}"`, given, ["concurrency", "rate"]);
+  const { rate, ...others } = given;
+  if (rate !== undefined) checkDeclaredNames(`The rate of lane "${lane}"`, rate, ["max", "per"]);
+  const { concurrency = 1 } = others;
+  if (!isCount(concurrency) || (rate !== undefined && !isCount(rate.max))) {
+    throw definitionError(
+      `The limits of lane "${lane}" must be whole numbers above 0: { concurrency, rate: { max, per } }.`,
+    );
+  }
+  if (rate === undefined) return others;
+  const per = checkedDuration(`The rate.per of lane "${lane}"`, rate.per, WHOLE, "invalid_definition");
+  return { ...others, rate: { max: rate.max, per } };
+}
+
+function checkLimitedLanes({ name, body, limits }: Graph): void {
   const lanes = [
     ...body.nodes.map((node) => node.options.lane ?? DEFAULT_LANE),
     ...nodesByPath(body).flatMap(([, node]) => node.options.lane ?? []),
@@ -151,14 +170,4 @@ function checkLimits({ name, body, limits }: Graph): void {
     limits,
     lanes.length > 0 ? [...new Set(lanes)] : [DEFAULT_LANE],
   );
-  for (const [lane, given] of Object.entries(limits)) {
-    checkDeclaredNames(`The limit of lane "${lane}"`, given, ["concurrency", "rate"]);
-    const { concurrency = 1, rate = { max: 1, per: 1 } } = given;
-    checkDeclaredNames(`The rate of lane "${lane}"`, rate, ["max", "per"]);
-    if (![concurrency, rate.max, rate.per].every(isCount)) {
-      throw definitionError(
-        `The limits of lane "${lane}" must be whole numbers above 0: { concurrency, rate: { max, per } }.`,
-      );
-    }
-  }
 }

@@ -1,6 +1,7 @@
 /** The options of `createRuntime` and `createWorker`, and the check of their names. */
 import type { DepthLimits } from "../backends/queues.js";
 import { invalidConfig } from "../core/errors.js";
+import { checkedDuration, type Duration } from "../core/util/duration.js";
 import { rejectUnknownNames } from "../core/util/option-names.js";
 import type { Backend } from "../engine/ports/backend.js";
 import type { Harness } from "../engine/ports/harness.js";
@@ -19,8 +20,8 @@ export interface WorkOptions extends ModelSources {
   readonly options?: Readonly<Record<string, unknown>>;
   /** Jobs in progress at once, for each pipeline and lane. Default: 16. */
   readonly concurrency?: number;
-  /** Milliseconds for which a live run waits for an outage to pass. Default: 5,000. */
-  readonly outageWait?: number;
+  /** How long a live run waits for an outage to pass. Default: 5 s. */
+  readonly outageWait?: Duration;
   /** The size at which a run's log stops taking values. Default: 8 MiB. */
   readonly maxLogBytes?: number;
   /** `false` records no profile of the runs that it works on. Default: `true`. */
@@ -64,11 +65,16 @@ export interface RuntimeOptions extends WorkOptions {
 
 /** Options of `close()`, on a runtime or a worker. */
 export interface CloseOptions {
-  /** Milliseconds that work in progress gets to finish. Default: 30,000. */
-  readonly timeout?: number;
+  /** How long work in progress gets to finish. Default: 30 s. */
+  readonly timeout?: Duration;
 }
 
 export const DEFAULT_DRAIN = 30_000;
+
+/** A caller may pass the time left before a deadline, which can be below 0. */
+export function drainTimeOf({ timeout = DEFAULT_DRAIN }: CloseOptions = {}): number {
+  return checkedDuration("timeout", timeout, ["a duration", (time) => !Number.isNaN(time)]);
+}
 
 /**
  * Who takes each option: any runtime or worker (`all`), a process that does the work (`work`), or only a worker or an

@@ -19,7 +19,7 @@ import { type Manifest, manifestOf } from "../plan/manifest.js";
 import { buildOf } from "./build/build.js";
 import { InProcess } from "./in-process.js";
 import { Monitor } from "./monitor.js";
-import { type CloseOptions, checkRuntimeOptions, DEFAULT_DRAIN, type RuntimeOptions } from "./options.js";
+import { type CloseOptions, checkRuntimeOptions, drainTimeOf, type RuntimeOptions } from "./options.js";
 import { createHandle, type RunHandle } from "./run-handle.js";
 
 /** Submits runs of pipelines and reads them. `createRuntime` makes one. Its methods may be destructured. */
@@ -163,7 +163,8 @@ export class RuntimeImpl implements Runtime {
 
   readonly ready: Runtime["ready"] = () => this.#local?.prepare() ?? this.#connection.ping();
 
-  readonly close: Runtime["close"] = async ({ timeout = DEFAULT_DRAIN } = {}) => {
+  readonly close: Runtime["close"] = async (options) => {
+    const timeout = drainTimeOf(options);
     this.#stopBatches.abort();
     if (this.#batches.size > 0) await settlesWithin(timeout, Promise.allSettled(this.#batches));
     this.#closing ??= Promise.allSettled(this.#pending).then(async () => {

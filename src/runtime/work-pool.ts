@@ -1,6 +1,7 @@
 import { invalidConfig } from "../core/errors.js";
 import { host, requireNode } from "../core/host/index.js";
 import { settlesWithin, sleep } from "../core/util/async.js";
+import { checkedDuration, ZERO_OR_MORE } from "../core/util/duration.js";
 import { installS3Reader } from "../core/value/blob.js";
 import { Deployment } from "../engine/deployment.js";
 import { LoadedPlan } from "../engine/interpret/loaded-plan.js";
@@ -44,11 +45,11 @@ export class WorkPool {
   #disposing: Promise<void> | undefined;
 
   constructor(connection: Connection, options: WorkOptions, onError: (error: Error) => void) {
-    const { concurrency = 16, outageWait = 5000, maxLogBytes = 8 * 2 ** 20 } = options;
+    const { concurrency = 16, maxLogBytes = 8 * 2 ** 20 } = options;
+    const outageWait = checkedDuration("outageWait", options.outageWait ?? 5000, ZERO_OR_MORE);
     if (!Number.isInteger(concurrency) || concurrency < 1)
       throw invalidConfig("concurrency must be a whole number above 0.");
-    if (!(outageWait >= 0 && maxLogBytes >= 0))
-      throw invalidConfig("outageWait and maxLogBytes must be numbers of 0 or more.");
+    if (!(maxLogBytes >= 0)) throw invalidConfig("maxLogBytes must be a number of 0 or more.");
     this.sender = options.webhooks && new WebhookSender(connection, options.webhooks, onError);
     installS3Reader(readFromS3);
     const { harness } = options;

@@ -7,7 +7,7 @@ import type { Consumer } from "../engine/ports/backend.js";
 import { runCheck } from "../engine/run/sweep.js";
 import { buildOf } from "./build/build.js";
 import { Monitor } from "./monitor.js";
-import { type CloseOptions, checkWorkerOptions, DEFAULT_DRAIN, type WorkerOptions } from "./options.js";
+import { type CloseOptions, checkWorkerOptions, drainTimeOf, type WorkerOptions } from "./options.js";
 import { WorkPool } from "./work-pool.js";
 
 /** A running worker, from `createWorker`. */
@@ -104,8 +104,7 @@ export function createWorker(options: WorkerOptions): Worker {
     await connection.close();
     log?.write("info", "worker.stopped", "The worker has stopped.");
   };
-  const close = ({ timeout = DEFAULT_DRAIN }: CloseOptions = {}): Promise<void> =>
-    (closing ??= stop(timeout));
+  const close = async (given?: CloseOptions): Promise<void> => (closing ??= stop(drainTimeOf(given)));
   const ready = started.catch(async (error: unknown) => {
     await close();
     throw error;

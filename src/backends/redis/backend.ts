@@ -1,10 +1,10 @@
 /** The public functions of the Redis backend. `connect` shows how the other files of this folder fit together. */
 import { invalidConfig } from "../../core/errors.js";
 import type { TlsOptions } from "../../core/net/tls-options.js";
+import { checkedDuration, type Duration, WHOLE } from "../../core/util/duration.js";
 import { checkOptionNames } from "../../core/util/option-names.js";
 import { keepSecrets, secretsIn } from "../../core/util/secrets.js";
 import type { Backend, Connection } from "../../engine/ports/backend.js";
-import { isCount } from "../../pipeline/checks.js";
 import { checkedDepth, type DepthLimits } from "../queues.js";
 import { type Address, parseAddress } from "./address.js";
 import { RedisAdmission } from "./admission.js";
@@ -35,10 +35,10 @@ export interface RedisOptions {
    */
   readonly maxDepth?: Partial<DepthLimits>;
   /**
-   * Milliseconds after which a worker that has stopped responding loses its jobs. They run elsewhere within about 1.5
-   * times this. Default: 8,000.
+   * The time after which a worker that has stopped responding loses its jobs. They run elsewhere within about 1.5
+   * times this. Default: 8 s.
    */
-  readonly lockDuration?: number;
+  readonly lockDuration?: Duration;
   /**
    * `false` accepts a Redis that evicts keys, or has neither an append-only file nor a replica, for every process of
    * the deployment. `true` refuses such a Redis even if another process has accepted it. By default it is refused unless
@@ -140,14 +140,12 @@ interface Settings {
 
 function checkedSettings(url: string, options: RedisOptions): Settings {
   checkOptionNames("redis", options, ["prefix", "maxDepth", "lockDuration", "durable", "tls"]);
-  const { prefix = "tensorlane", lockDuration = 8000, durable } = options;
+  const { prefix = "tensorlane", durable } = options;
+  const lockDuration = checkedDuration("lockDuration", options.lockDuration ?? 8000, WHOLE);
   const maxDepth = checkedDepth(options.maxDepth);
   const address = parseAddress(url, options.tls);
   if (!/^[\w.:-]+$/.test(prefix)) {
     throw invalidConfig(`The prefix "${prefix}" may hold only letters, digits and "_.:-".`);
-  }
-  if (!isCount(lockDuration)) {
-    throw invalidConfig("lockDuration must be a whole number above 0.");
   }
   if (durable !== undefined && typeof durable !== "boolean")
     throw invalidConfig("durable must be true or false.");

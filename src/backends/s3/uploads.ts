@@ -1,5 +1,6 @@
 import type { S3Client } from "@aws-sdk/client-s3";
 import { invalidConfig, invalidInput, TensorlaneError } from "../../core/errors.js";
+import { checkedDuration, type Duration, type DurationRange } from "../../core/util/duration.js";
 import { checkOptionNames } from "../../core/util/option-names.js";
 import { MAX_BLOB_BYTES } from "../../core/value/blob.js";
 import { s3UrlOf } from "../../core/value/s3-url.js";
@@ -7,8 +8,11 @@ import type { Uploads } from "../../engine/ports/uploads.js";
 import { isCount } from "../../pipeline/checks.js";
 import { Bucket, checkedFolder } from "./bucket.js";
 
-/** The limit of AWS's signatures. */
-const MAX_TTL = 7 * 24 * 60 * 60_000;
+/** The limits of AWS's signatures. */
+const TTL: DurationRange = [
+  "a duration from 1 second to 7 days",
+  (time) => time >= 1000 && time <= 7 * 24 * 60 * 60_000,
+];
 
 /** The options of `s3Uploads`. */
 export interface S3UploadOptions {
@@ -21,10 +25,10 @@ export interface S3UploadOptions {
   /** The largest upload, in bytes. Default, and at most: 256 MiB. */
   readonly maxBytes?: number;
   /**
-   * Milliseconds within which an upload must start, up to 7 days. Default: 15 minutes. A URL also expires with the
+   * The time within which an upload must start, up to 7 days. Default: 15 minutes. A URL also expires with the
    * credentials that signed it.
    */
-  readonly ttl?: number;
+  readonly ttl?: Duration;
 }
 
 /**
@@ -43,7 +47,7 @@ export interface S3UploadOptions {
  */
 export function s3Uploads(options: S3UploadOptions): Uploads {
   checkOptionNames("s3Uploads", options, ["bucket", "prefix", "client", "maxBytes", "ttl"]);
-  const { prefix: folder = "uploads", maxBytes = MAX_BLOB_BYTES, ttl = 15 * 60_000 } = options;
+  const { prefix: folder = "uploads", maxBytes = MAX_BLOB_BYTES } = options;
   const { bucket, prefix, client } = checkedFolder({
     bucket: options.bucket,
     prefix: folder,
@@ -54,9 +58,7 @@ export function s3Uploads(options: S3UploadOptions): Uploads {
       `maxBytes must be a whole number from 1 to ${MAX_BLOB_BYTES}, the most that a worker reads.`,
     );
   }
-  if (!(ttl >= 1000 && ttl <= MAX_TTL)) {
-    throw invalidConfig("ttl must be in milliseconds, from 1 second to 7 days.");
-  }
+  const ttl = checkedDuration("ttl", options.ttl ?? "15m", TTL);
   const objects = new Bucket({ name: bucket, absent: "invalid_config", client });
   return {
     location: s3UrlOf({ bucket, key: prefix.slice(0, -1) }),

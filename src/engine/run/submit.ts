@@ -1,6 +1,7 @@
 /** Submits a run: checks its options and input, records it, and queues its first job. */
 import { hasCode, invalidConfig, TensorlaneError } from "../../core/errors.js";
 import { sizeOf } from "../../core/util/bytes.js";
+import { checkedDuration, type Duration, FINITE } from "../../core/util/duration.js";
 import { sha256Hex } from "../../core/util/hash.js";
 import { checkOptionNames } from "../../core/util/option-names.js";
 import type { TraceHeaders } from "../../core/util/trace-headers.js";
@@ -28,11 +29,11 @@ export interface SubmitOptions {
   /** Workers take the jobs of `"live"` runs before those of `"batch"` runs. Default: `"live"`. */
   readonly priority?: Priority;
   /**
-   * When the run fails with `deadline_exceeded`: milliseconds from now, or a time by the backend's clock. Queues and waits
+   * When the run fails with `deadline_exceeded`: a duration from now, or a time by the backend's clock. Queues and waits
    * count. By default only the time without progress is limited, to 10 minutes if live and 7 days if batch: it starts
    * again whenever a job ends, and stands still while the run only waits or sleeps.
    */
-  readonly deadline?: number | Date;
+  readonly deadline?: Duration | Date;
   /**
    * A repeat with the same key and input is the same run, with the first submit's webhook, for as long as that run is
    * stored. The same key with another input is a `conflict`.
@@ -60,14 +61,8 @@ export async function prepareRun(
   options: SubmitOptions,
 ): Promise<NewRun> {
   checkSubmitOptions(options);
-  const {
-    priority = "live",
-    deadline = DEFAULT_DEADLINE[priority],
-    idempotencyKey,
-    labels = {},
-    fuse = true,
-    allowUrls = [],
-  } = options;
+  const { priority = "live", idempotencyKey, labels = {}, fuse = true, allowUrls = [] } = options;
+  const deadline = checkedDeadline(options.deadline) ?? DEFAULT_DEADLINE[priority];
   const { value, bytes } = await encodeInput(manifest, input, allowUrls);
   await clock.sync();
   const createdAt = clock.now();
@@ -199,16 +194,13 @@ const OPTIONS = [
 function checkSubmitOptions(options: SubmitOptions): void {
   const { onlyUrls, ...given } = options;
   checkOptionNames("A run", given, OPTIONS);
-  const { priority, deadline, idempotencyKey, labels, webhook, allowUrls = [] } = given;
+  const { priority, idempotencyKey, labels, webhook, allowUrls = [] } = given;
   checkAllowUrls(allowUrls);
   const refuse = (message: string): never => {
     throw invalidConfig(message);
   };
   if (priority !== undefined && priority !== "live" && priority !== "batch")
     refuse('priority must be "live" or "batch".');
-  if (deadline !== undefined && !(Number(deadline) > 0 && Number.isFinite(Number(deadline)))) {
-    refuse("deadline must be a Date, or a number of milliseconds above 0.");
-  }
   if (idempotencyKey !== undefined && (typeof idempotencyKey !== "string" || idempotencyKey === "")) {
     refuse("idempotencyKey must be a string that is not empty.");
   }
@@ -219,6 +211,13 @@ function checkSubmitOptions(options: SubmitOptions): void {
       `webhook must be an http or https URL of at most ${MAX_WEBHOOK_LENGTH} characters, with no user name or password.`,
     );
   }
+}
+
+export function checkedDeadline(deadline: SubmitOptions["deadline"]): number | Date | undefined {
+  if (!(deadline instanceof Date))
+    return deadline === undefined ? undefined : checkedDuration("deadline", deadline, FINITE);
+  if (deadline.getTime() > 0) return deadline;
+  throw invalidConfig("deadline must be a valid Date after 1970, or a duration.");
 }
 
 function isWebhookUrl(text: unknown): boolean {

@@ -1,6 +1,7 @@
 /** The HTTP client's public API: `createClient`, and the handle of a run. */
 import type { ContextManager, TextMapPropagator } from "@opentelemetry/api";
 import { hasCode, invalidInput } from "../../core/errors.js";
+import { checkedDuration, type Duration, ZERO_OR_MORE } from "../../core/util/duration.js";
 import {
   fetchIsInstrumented,
   OPENTELEMETRY,
@@ -104,10 +105,12 @@ export interface ClientRunHandle<Output = unknown> {
   /** Deletes all that the run stored, after cancelling it if it is unfinished. */
   delete(): Promise<void>;
   /**
-   * Creates a token with which a browser can read this run's events and nothing else. `ttl` is in milliseconds, up to
-   * an hour. Default: 10 minutes.
+   * Creates a token with which a browser can read this run's events and nothing else. `ttl` is up to an hour.
+   * Default: 10 minutes.
    */
-  token(options?: { readonly ttl?: number }): Promise<{ readonly token: string; readonly expiresAt: number }>;
+  token(options?: {
+    readonly ttl?: Duration;
+  }): Promise<{ readonly token: string; readonly expiresAt: number }>;
 }
 
 /**
@@ -161,7 +164,12 @@ async function submit(
   const { body, type, query } = await (input instanceof Request
     ? bufferBody(input, new URL(input.url).searchParams)
     : encodeInput(input));
-  const until = deadline instanceof Date ? deadline.toJSON() : deadline && deadline / 1000;
+  const until =
+    deadline instanceof Date
+      ? deadline.toJSON()
+      : deadline === undefined
+        ? deadline
+        : secondsOf("deadline", deadline);
   query.delete("wait");
   for (const [name, value] of Object.entries({ priority, deadline: until, webhook, fuse, wait })) {
     if (value !== undefined) query.set(name, String(value));
@@ -207,9 +215,17 @@ export function createHandle<Output>(transport: GatewayTransport, id: string): C
         if (!hasCode(error, "not_found")) throw error;
       });
     },
-    token: ({ ttl } = {}) =>
-      transport.json(`${path}/token${ttl === undefined ? "" : `?ttl=${Math.ceil(ttl / 1000)}`}`, POST),
+    token: async ({ ttl } = {}) =>
+      transport.json(
+        `${path}/token${ttl === undefined ? "" : `?ttl=${Math.ceil(secondsOf("ttl", ttl))}`}`,
+        POST,
+      ),
   };
+}
+
+/** A query has seconds. The gateway checks their range. */
+function secondsOf(name: string, duration: Duration): number {
+  return checkedDuration(name, duration, ZERO_OR_MORE, "invalid_input") / 1000;
 }
 
 /** How long the gateway may keep a request open without the client's idle timeout firing. */

@@ -8,6 +8,7 @@ import {
   TensorlaneError,
 } from "../../core/errors.js";
 import { backoffDelay, childController, sleep } from "../../core/util/async.js";
+import { checkedDuration, type Duration, ZERO_OR_MORE } from "../../core/util/duration.js";
 
 export const JSON_TYPE = "application/json";
 
@@ -49,19 +50,21 @@ export interface ClientOptions {
    */
   readonly fetch?: (url: string, init: RequestInit) => Promise<Response>;
   /**
-   * Milliseconds without data after which a connection counts as dead. Keep it above the 15 s between heartbeats.
-   * A request gets 1 s more for each 10 KB of its body. Default: 45,000.
+   * The time without data after which a connection counts as dead. Keep it above the 15 s between heartbeats.
+   * A request gets 1 s more for each 10 KB of its body. Default: 45 s.
    */
-  readonly timeout?: number;
+  readonly timeout?: Duration;
   /**
-   * Milliseconds for which `events` and `result` retry while the gateway is down, and a submit retries while it is
-   * short of memory. Default: 60,000.
+   * How long `events` and `result` retry while the gateway is down, and a submit retries while it is
+   * short of memory. Default: 60 s.
    */
-  readonly outageWait?: number;
+  readonly outageWait?: Duration;
 }
 
 /** Sends requests to one gateway. Paths start after `/v1/`. */
-export interface GatewayTransport extends Required<Pick<ClientOptions, "fetch" | "timeout" | "outageWait">> {
+export interface GatewayTransport extends Required<Pick<ClientOptions, "fetch">> {
+  readonly timeout: number;
+  readonly outageWait: number;
   stream(path: string, request: RequestOptions, onStatus?: (status: number) => void): AsyncIterable<string>;
   /** May retry the request, so it must be idempotent. */
   json<Reply>(path: string, request?: RequestOptions, outageWait?: number): Promise<Reply>;
@@ -80,11 +83,16 @@ export function createTransport(options: ClientOptions): GatewayTransport {
     apiKey,
     headers: given,
     fetch = globalThis.fetch,
-    timeout = 45_000,
-    outageWait = 60_000,
+    timeout: idleTime = 45_000,
+    outageWait: outageTime = 60_000,
     ...rest
   } = options;
   rejectUnknownOptions(rest);
+  const timeout = checkedDuration("timeout", idleTime, [
+    "a duration above 0, up to 11 days",
+    (time) => time > 0 && time < 1e9,
+  ]);
+  const outageWait = checkedDuration("outageWait", outageTime, ZERO_OR_MORE);
   let base: string;
   let shared: Record<string, string>;
   // The platform's own errors would quote the key or the password.
@@ -96,9 +104,9 @@ export function createTransport(options: ClientOptions): GatewayTransport {
   } catch {
     base = "";
   }
-  if (!/^https?:\/\/[^/@]+\/[^?#]*$/.test(base) || !(timeout > 0 && timeout < 1e9 && outageWait >= 0)) {
+  if (!/^https?:\/\/[^/@]+\/[^?#]*$/.test(base)) {
     throw invalidConfig(
-      "createClient needs an http(s) url with no password or query, ASCII in apiKey and headers, and times in ms.",
+      "createClient needs an http(s) url with no password or query, and ASCII in apiKey and headers.",
     );
   }
   const transport: GatewayTransport = {

@@ -1,4 +1,5 @@
 import { invalidConfig } from "../../core/errors.js";
+import type { Duration } from "../../core/util/duration.js";
 import { checkOptionNames } from "../../core/util/option-names.js";
 import type { Uploads } from "../../engine/ports/uploads.js";
 import type { Logger } from "../../observe/log.js";
@@ -36,8 +37,8 @@ export interface GatewayOptions {
    * Default: 64 MiB.
    */
   readonly maxBodyBytes?: number;
-  /** The longest that a request stays open, in milliseconds: for `wait`, an event stream or a Triton call. Default: no limit. */
-  readonly maxWait?: number;
+  /** The longest that a request stays open: for `wait`, an event stream or a Triton call. Default: no limit. */
+  readonly maxWait?: Duration;
   /** The part of each request's path that comes before `/v1` or `/v2`, such as `/ml`. Default: none. */
   readonly basePath?: string;
   /** Serves the dashboard at `basePath`. Import it from "tensorlane/dashboard". Default: none. */
@@ -48,7 +49,7 @@ export interface GatewayOptions {
   readonly logger?: Logger;
 }
 
-/** Checks names, types and ranges. `Service` checks keys, origins and allow-lists as it parses them. */
+/** Checks names, types and ranges. `Service` checks keys, origins, allow-lists and `maxWait` as it parses them. */
 export function checkGatewayOptions(
   options: GatewayOptions,
 ): asserts options is GatewayOptions & { runtime: RuntimeImpl } {
@@ -68,18 +69,9 @@ export function checkGatewayOptions(
     "onError",
     "logger",
   ]);
-  const {
-    runtime,
-    pipelines,
-    cors = [],
-    allowHosts = [],
-    maxBodyBytes = 1,
-    maxWait = 1,
-    basePath = "",
-  } = options;
+  const { runtime, pipelines, cors = [], allowHosts = [], maxBodyBytes = 1, basePath = "" } = options;
   if (!RuntimeImpl.is(runtime)) throw invalidConfig("A gateway needs a runtime from createRuntime.");
-  if (!isCount(maxBodyBytes) || !(maxWait > 0))
-    throw invalidConfig("maxBodyBytes and maxWait must be above 0.");
+  if (!isCount(maxBodyBytes)) throw invalidConfig("maxBodyBytes must be above 0.");
   if (!/^(\/[\w.~-]+)*\/?$/.test(basePath))
     throw invalidConfig('basePath must be a plain path, such as "/ml".');
   for (const [name, list] of Object.entries({ pipelines: pipelines ?? [], cors, allowHosts })) {

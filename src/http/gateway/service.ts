@@ -2,6 +2,7 @@ import { type ErrorInfo, hasCode, invalidConfig, TensorlaneError } from "../../c
 import { hostnameOf, keysOf } from "../../core/net/access.js";
 import { type BodyShare, bodyBudget } from "../../core/net/body-budget.js";
 import { after, onAbort } from "../../core/util/async.js";
+import { ABOVE_ZERO, checkedDuration } from "../../core/util/duration.js";
 import { Lifetime } from "../../core/util/lifetime.js";
 import { quoteAll } from "../../core/util/objects.js";
 import { keepSecrets } from "../../core/util/secrets.js";
@@ -76,7 +77,7 @@ export class Service {
     this.allowWebhooks = checkAllowList(allowWebhooks, "allowWebhooks");
     this.uploads = uploads;
     this.maxBodyBytes = options.maxBodyBytes ?? DEFAULT_MAX_BODY;
-    this.maxWait = options.maxWait ?? Number.POSITIVE_INFINITY;
+    this.maxWait = checkedDuration("maxWait", options.maxWait ?? Number.POSITIVE_INFINITY, ABOVE_ZERO);
     this.basePath = options.basePath?.replace(/\/$/, "") ?? "";
     this.log = logger ? new Log(logger) : runtime.monitor.log;
     this.onError = errorReporter(options.onError ?? (this.log ? undefined : console.error), this.log);

@@ -1,6 +1,6 @@
 import { hasCode, messageOf, TensorlaneError } from "../../../core/errors.js";
 import { after, backoffDelay, onAbort } from "../../../core/util/async.js";
-import { toMilliseconds } from "../../../core/util/duration.js";
+import { ABOVE_ZERO, checkedDuration, type Duration, ZERO_OR_MORE } from "../../../core/util/duration.js";
 import { Lifetime } from "../../../core/util/lifetime.js";
 import { isCount } from "../../../pipeline/checks.js";
 import type { ModelName } from "../../protocol/messages.js";
@@ -24,16 +24,10 @@ export class Caller {
 
   constructor({ timeout, retry }: Pick<TritonClientOptions, "timeout" | "retry">) {
     const { attempts = 3 } = retry ?? {};
-    const backoff = toMilliseconds(retry?.backoff ?? 100);
-    if (!isCount(attempts) || !(backoff >= 0)) {
-      throw new TensorlaneError(
-        "invalid_config",
-        "retry needs attempts above 0, and a backoff of 0 or more.",
-      );
-    }
+    if (!isCount(attempts)) throw new TensorlaneError("invalid_config", "retry needs attempts above 0.");
     this.#timeout = checkedTimeout(timeout);
     this.#attempts = attempts;
-    this.#backoff = backoff;
+    this.#backoff = checkedDuration("retry.backoff", retry?.backoff ?? 100, ZERO_OR_MORE);
   }
 
   /** The call's signal aborts with a `TensorlaneError`. Signals are costly, so it has one only if it needs one. */
@@ -107,9 +101,8 @@ function stopped(what: string, cause: unknown): TensorlaneError {
   );
 }
 
-function checkedTimeout(timeout: number | undefined): number | undefined {
-  if (timeout === undefined || timeout > 0) return timeout;
-  throw new TensorlaneError("invalid_config", "timeout must be a number of milliseconds above 0.");
+function checkedTimeout(timeout: Duration | undefined): number | undefined {
+  return timeout === undefined ? undefined : checkedDuration("timeout", timeout, ABOVE_ZERO);
 }
 
 function nothing(): void {}

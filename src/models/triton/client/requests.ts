@@ -8,6 +8,7 @@ import {
   shapesMatch,
   Tensor,
 } from "../../../core/tensor/tensor.js";
+import { checkedDuration, FINITE } from "../../../core/util/duration.js";
 import { isPlainObject, kindOf, quoteAll } from "../../../core/util/objects.js";
 import { isCount } from "../../../pipeline/checks.js";
 import { allOutputs, type Model, type TensorSpec, type TensorSpecs } from "../../../pipeline/model.js";
@@ -151,13 +152,12 @@ function parametersOf({
   if (priority === undefined && queueTimeout === undefined && sequence === undefined) return parameters;
   if (priority !== undefined && !isCount(priority))
     throw invalidConfig("priority must be a whole number from 1, which goes first.");
-  if (queueTimeout !== undefined && !(queueTimeout > 0 && Number.isFinite(queueTimeout))) {
-    throw invalidConfig("queueTimeout must be a number of milliseconds above 0.");
-  }
   return {
     ...parameters,
     ...(priority && { priority }),
-    ...(queueTimeout && { timeout: Math.ceil(queueTimeout * 1000) }),
+    ...(queueTimeout !== undefined && {
+      timeout: Math.ceil(checkedDuration("queueTimeout", queueTimeout, FINITE) * 1000),
+    }),
     ...(sequence && sequenceParameters(sequence)),
   };
 }

@@ -1,4 +1,5 @@
 import type { Tensor, Tensors } from "../../../core/tensor/tensor.js";
+import type { Duration } from "../../../core/util/duration.js";
 import type { Model, OutputsOf, TensorOf, TensorSpecs, TensorsOf } from "../../../pipeline/model.js";
 import type { InferParameters, RetryOptions, Sequence } from "../../../pipeline/options.js";
 import type { ModelStatistics } from "../../protocol/gen/grpc_service_pb.js";
@@ -14,8 +15,8 @@ import type { TritonOptions } from "../options.js";
 
 /** The options of `createTritonClient`. */
 export interface TritonClientOptions extends TritonOptions {
-  /** The default deadline of each call, in milliseconds. Default: none, since a dead server is detected without one. */
-  readonly timeout?: number;
+  /** The default deadline of each call. Default: none, since a dead server is detected without one. */
+  readonly timeout?: Duration;
   /**
    * Retries of calls that fail as `unavailable`. Default: 3 attempts, with a backoff that starts at 100 ms and doubles.
    * Never retried are changes such as `loadModel`, calls with `sequence` or `queueTimeout`, and a stream that has
@@ -29,10 +30,10 @@ export interface CallOptions {
   /** Aborts the call, which fails as `cancelled`, or as `deadline_exceeded` for `AbortSignal.timeout`. */
   readonly signal?: AbortSignal;
   /**
-   * Milliseconds after which the call fails as `deadline_exceeded`. It covers retries, and the whole of a stream.
+   * The time after which the call fails as `deadline_exceeded`. It covers retries, and the whole of a stream.
    * Default: the client's `timeout`.
    */
-  readonly timeout?: number;
+  readonly timeout?: Duration;
   /** Headers for this call, added to the client's. */
   readonly headers?: Readonly<Record<string, string>>;
 }
@@ -59,11 +60,11 @@ export interface InferOptions<Wanted = RequestedOutputs> extends ModelCallOption
   /** The priority in the model's queue, where 1 is the highest. The model needs `priority_levels`. */
   readonly priority?: number;
   /**
-   * Milliseconds that the request may wait in the model's queue before it fails as `unavailable`. The model needs
+   * How long the request may wait in the model's queue before it fails as `unavailable`. The model needs
    * `allow_timeout_override` and a longer default timeout. Triton may report it only when the running batch ends, and
    * the call then moves on to each other replica, so bound the whole call with `timeout`.
    */
-  readonly queueTimeout?: number;
+  readonly queueTimeout?: Duration;
   /** Request parameters for the model: strings, numbers, bigints and booleans. */
   readonly parameters?: InferParameters;
   /**

@@ -35,7 +35,7 @@ export { createGateway } from "tensorlane/gateway";
 export { faces } from "tensorlane/pipelines";
 export { redis } from "tensorlane/redis";
 export { createTritonClient } from "tensorlane/triton";
-export { letterbox } from "tensorlane/vision";
+export { detectFaces, letterbox, yunet } from "tensorlane/vision";
 export * as z from "zod";
 
 export declare const url: string, apiKey: string, secret: string, id: string, token: string;
@@ -47,6 +47,7 @@ export declare const request: Request;
 export declare const gatewayClient: ReturnType<typeof createClient>;
 export declare const tritonClient: ReturnType<typeof createTritonClient>;
 export declare function draw(event: unknown): void;
+export declare function askModerator(shown: unknown): Promise<boolean>;
 
 export declare const db: {
   photosAfter(cursor: string): AsyncIterable<{ id: string; url: string }>;

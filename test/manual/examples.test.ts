@@ -10,6 +10,8 @@ const ASSUMED: Record<string, string> = {
   "batches.md": "runtime, faces, db",
   "concepts.md": "pipeline, z, blob, letterbox, classifier, argmax, db",
   "deploying.md": "pipeline, input, build, runtime, createGateway, apiKey, url",
+  "durable.md":
+    "p, z, TensorlaneError, photo, photos, photo as selfie, photo as passport, amount, classify, detectFaces, yunet, charge, runtime, run, askModerator, draw",
   "errors.md": "TensorlaneError",
   "faces.md": "p, photoInput as input, foundFaces as faces, runtime",
   "http.md": "image, createClient, gatewayClient as client, faces, url, id, token, draw",

@@ -11,7 +11,7 @@ import { FatalError } from "../errors.js";
 import { ANSWER_PREFIX, type Timer } from "../ports/run-store.js";
 import { pinnedBuild } from "../record.js";
 import { digestInput } from "../run/input.js";
-import { answerHeading, QUESTION_PREFIX, type Question, shownKey } from "../run/waits.js";
+import { answerHeading, QUESTION_PREFIX, type Question, type StoredAnswer, shownKey } from "../run/waits.js";
 import {
   type Changes,
   encodeStored,
@@ -104,8 +104,9 @@ export async function endWait(
       `Nobody answered wait "${step}" within ${(until - since) / 1000} s.`,
     );
   }
+  const { value, onlyUrls: allowUrls = task.spec.allowUrls } = answer.value as StoredAnswer;
   try {
-    return { value: await parseGiven(node.answer, answer.value, task.spec, answerHeading(step)) };
+    return { value: await parseGiven(node.answer, value, { ...task.spec, allowUrls }, answerHeading(step)) };
   } catch (error) {
     if (!hasCode(error, "invalid_input")) throw error;
     const refused = { error: error.toJSON(), count: (question.refused?.count ?? 0) + 1 };

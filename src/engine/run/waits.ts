@@ -3,13 +3,13 @@ import { type ErrorInfo, TensorlaneError } from "../../core/errors.js";
 import { backoffDelay, sleep } from "../../core/util/async.js";
 import { checkOptionNames } from "../../core/util/option-names.js";
 import type { AllowList } from "../../core/value/allow-list.js";
-import { decodeValue } from "../../core/value/codec.js";
+import { decodeValue, encodeValue } from "../../core/value/codec.js";
 import { isWaitKey } from "../../pipeline/settings.js";
 import type { JsonSchema } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { Deployment } from "../deployment.js";
 import type { Connection } from "../ports/backend.js";
-import { MAX_EARLY_ANSWERS, type OpenTicket, type Timer } from "../ports/run-store.js";
+import { fitsQuery, MAX_EARLY_ANSWERS, type OpenTicket, type Timer } from "../ports/run-store.js";
 import { hasEnded, type ListPosition, type RunRecord } from "../record.js";
 import type { TaskId } from "../task-id.js";
 import { runNotFound } from "./follow.js";
@@ -132,24 +132,32 @@ export interface WaitPosition extends ListPosition {
   readonly wait?: string;
 }
 
+interface WaitScan {
+  readonly after?: WaitPosition;
+  /** The id of the only run to read. */
+  readonly run?: string;
+  /** The waits of other pipelines are not loaded. */
+  readonly exposes?: (pipeline: string) => boolean;
+}
+
 /** The open waits of all runs, newest run first. As `scanRuns` does, it also yields how far it has searched. */
 export async function* scanWaits(
   connection: Connection,
   filter: WaitFilter,
-  after?: WaitPosition,
+  { after, run, exposes }: WaitScan = {},
 ): AsyncGenerator<{ position: WaitPosition; match?: OpenWait; passed?: number }, void> {
   checkOptionNames("A list of waits", filter, ["pipeline", "labels"]);
+  const query = { ...filter, index: "waiting" } as const;
   async function* waitsOf(record: RunRecord | undefined, from?: string): ReturnType<typeof scanWaits> {
-    if (record === undefined) return;
+    if (record === undefined || !fitsQuery(record, query) || exposes?.(record.spec.pipeline) === false)
+      return;
     const { id, createdAt, pipeline, labels } = record.spec;
     for await (const wait of readWaits(connection, record, from))
       yield { position: { id, createdAt, wait: wait.id }, match: { runId: id, pipeline, labels, ...wait } };
   }
+  if (run !== undefined) return yield* waitsOf(await connection.runs.read(run), after?.wait);
   if (after?.wait !== undefined) yield* waitsOf(await connection.runs.read(after.id), after.wait);
-  for await (const { record, position, passed } of connection.runs.list(
-    { ...filter, index: "waiting" },
-    after,
-  )) {
+  for await (const { record, position, passed } of connection.runs.list(query, after)) {
     yield* waitsOf(record);
     yield { position: { id: position.id, createdAt: position.createdAt }, passed };
   }
@@ -160,9 +168,16 @@ export interface AnswerRequest {
   readonly id: string;
   readonly value: unknown;
   readonly allowUrls?: AllowList;
+  /** For an outside caller's answer: all that its blobs may reach, in place of the run's own list. */
+  readonly onlyUrls?: AllowList;
+  /** Parses the blobs and tensors of a value that came as JSON. */
+  readonly parse?: (value: unknown, schema: JsonSchema, heading: string) => unknown;
   /** Finds the pipeline's current plan, for a run whose own has never had a worker. */
   readonly currentPlan: (pipeline: string) => Promise<Manifest>;
 }
+
+/** An answer, as it is kept among the run's values. */
+export type StoredAnswer = Pick<AnswerRequest, "value" | "onlyUrls">;
 
 /** Stores an answer, wakes its wait, and throws if the wait's schema refuses it. */
 export async function answerWait(connection: Connection, request: AnswerRequest): Promise<void> {
@@ -179,8 +194,10 @@ export async function answerWait(connection: Connection, request: AnswerRequest)
     if (!ended && question === undefined && keyed.length === 0) throw noSuchWait(runId, id);
     const candidates =
       keyed.length > 0 ? keyed : question ? [{ step: question.step, answer: question.schema }] : [];
-    const { value, bytes } = await encodeAnswer(candidates, request);
-    const digest = await digestInput(value);
+    const { value } = await encodeAnswer(candidates, request);
+    const bytes = encodeValue({ value, onlyUrls: request.onlyUrls } satisfies StoredAnswer, "The answer");
+    // JSON is compared as it came, since a repeat may come when the run has ended and the schema is gone.
+    const digest = await digestInput(request.parse ? request.value : value);
 
     const outcome = await runs.answer(runId, { id, bytes, digest, early: keyed.length > 0 });
     if (outcome === undefined) throw runNotFound(runId);
@@ -236,8 +253,14 @@ async function keyedWaitsFor(
 /** By the first schema that it fits. With none, the run has ended, and the answer is only compared with an earlier one. */
 async function encodeAnswer(waits: KeyedWaits, request: AnswerRequest): ReturnType<typeof encodeGiven> {
   const [{ step = "", answer: schema = {} } = {}, ...others] = waits;
-  const encoding = encodeGiven({ schema, heading: answerHeading(step) }, request.value, request.allowUrls);
-  return others.length === 0 ? encoding : encoding.catch(() => encodeAnswer(others, request));
+  const { value, parse, allowUrls } = request;
+  const heading = answerHeading(step);
+  try {
+    return await encodeGiven({ schema, heading }, parse ? parse(value, schema, heading) : value, allowUrls);
+  } catch (error) {
+    if (others.length === 0) throw error;
+    return encodeAnswer(others, request);
+  }
 }
 
 /**

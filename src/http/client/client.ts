@@ -1,7 +1,17 @@
 /** The HTTP client's public API: `createClient`, and the handle of a run. */
 import type { ContextManager, TextMapPropagator } from "@opentelemetry/api";
 import { hasCode, invalidInput } from "../../core/errors.js";
+
+<<<<<<< HEAD
+
 import { checkedDuration, type Duration, ZERO_OR_MORE } from "../../core/util/duration.js";
+
+=======
+
+import type { Duration } from "../../core/util/duration.js";
+
+>>>>>>> 4d3a2da (List and answer waits over HTTP)
+
 import {
   fetchIsInstrumented,
   OPENTELEMETRY,
@@ -12,10 +22,11 @@ import type { RunEvent } from "../../engine/events.js";
 import type { Upload } from "../../engine/ports/uploads.js";
 import type { RunInfo } from "../../engine/run/info.js";
 import type { SubmitOptions } from "../../engine/run/submit.js";
+import type { OpenWait, WaitFilter, WaitInfo } from "../../engine/run/waits.js";
 import type { RunProfile } from "../../observe/run-profile.js";
 import type { InputOf, Pipeline } from "../../pipeline/graph.js";
 import { type EventOptions, followEvents, isFinal } from "./events.js";
-import { bufferBody, encodeInput, type FileInput, toBlob } from "./input.js";
+import { bufferBody, encodeInput, type FileInput, stringify, toBlob } from "./input.js";
 import type { JsonOutputOf } from "./json-types.js";
 import {
   type ClientOptions,
@@ -33,6 +44,7 @@ import {
 /** Under the 29 s or so after which API gateways and routers drop a request. */
 const MAX_LONG_POLL = 20_000;
 const POST = { method: "POST" };
+const POST_JSON = { ...POST, headers: { "content-type": JSON_TYPE } };
 
 interface Abortable {
   /** Stops the call, which rejects with the signal's reason. The run continues. */
@@ -78,6 +90,8 @@ export interface Client {
    * buffering proxy it waits only for `outageWait`.
    */
   events<P extends Pipeline>(id: string, options?: EventOptions): AsyncIterable<RunEvent<JsonOutputOf<P>>>;
+  /** Lists the open waits of all runs, newest run first, with `shown` as JSON. It reads only as far as the loop goes. */
+  waits(filter?: WaitFilter & Abortable): AsyncIterable<OpenWait>;
   /** Sends a file straight to the gateway's bucket, and returns the blob to submit in its place. */
   upload(file: FileInput, options?: Abortable): Promise<{ readonly url: string }>;
 }
@@ -96,8 +110,14 @@ export interface ClientRunHandle<Output = unknown> {
   result(options?: Abortable): Promise<Output>;
   /** Cancels the run. Returns `false` if it had already ended. */
   cancel(): Promise<boolean>;
-  /** Reads the run's record, with its output if it has succeeded. */
-  info(): Promise<RunInfo & { readonly output?: Output }>;
+  /** Reads the run's record, with its open waits, and its output if it has succeeded. */
+  info(): Promise<RunInfo & { readonly waits: readonly WaitInfo[]; readonly output?: Output }>;
+  /**
+   * Answers the wait with this id. The first answer wins, and repeating it is harmless. It rejects with `invalid_input`
+   * if the wait's schema refuses the value, and the wait then stays open; with `conflict` if the wait has another answer,
+   * has timed out or was replaced; and with `not_found` if there is no such wait.
+   */
+  answer(id: string, value: unknown, options?: Abortable): Promise<void>;
   /** Reads where the run's time went. It covers the jobs that have ended. */
   profile(): Promise<RunProfile>;
   /** Starts a failed, cancelled or stranded run again, as a new run. Calling it twice returns the same new run. */
@@ -105,8 +125,13 @@ export interface ClientRunHandle<Output = unknown> {
   /** Deletes all that the run stored, after cancelling it if it is unfinished. */
   delete(): Promise<void>;
   /**
+<<<<<<< HEAD
    * Creates a token with which a browser can read this run's events and nothing else. `ttl` is up to an hour.
    * Default: 10 minutes.
+=======
+   * Creates a token with which a browser can read this run's events and nothing else. `ttl` is up to an
+   * hour. Default: 10 minutes.
+>>>>>>> 4d3a2da (List and answer waits over HTTP)
    */
   token(options?: {
     readonly ttl?: Duration;
@@ -135,13 +160,21 @@ export function createClient(options: ClientOptions): Client {
       ),
     submit: async (pipeline, input, given = {}) =>
       createHandle(transport, (await submit(transport, pipeline, input, given)).id),
-    get: async (id) => createHandle(transport, (await createHandle(transport, id).info()).id),
+    get: async (id) =>
+      createHandle(transport, (await transport.json<RunState>(`runs/${pathSegment(id)}`)).id),
     events: (id, given) => followEvents(transport, id, given),
+    async *waits({ pipeline, labels, signal, ...rest } = {}) {
+      rejectUnknownOptions(rest);
+      yield* listWaits(
+        transport,
+        withLabels(new URLSearchParams(pipeline === undefined ? {} : { pipeline }), labels),
+        signal,
+      );
+    },
     async upload(file, { signal } = {}) {
       const body = toBlob(file);
       const { url, upload } = await transport.json<Upload>("uploads", {
-        ...POST,
-        headers: { "content-type": JSON_TYPE },
+        ...POST_JSON,
         body: new Blob([JSON.stringify({ size: body.size })]),
         signal,
       });
@@ -159,24 +192,24 @@ async function submit(
   options: ClientSubmitOptions,
   wait?: number,
 ): Promise<RunState> {
-  const { priority, deadline, idempotencyKey, labels = {}, webhook, fuse, trace, signal, ...rest } = options;
+  const { priority, deadline, idempotencyKey, labels, webhook, fuse, trace, signal, ...rest } = options;
   rejectUnknownOptions(rest);
   const { body, type, query } = await (input instanceof Request
     ? bufferBody(input, new URL(input.url).searchParams)
     : encodeInput(input));
+<<<<<<< HEAD
   const until =
     deadline instanceof Date
       ? deadline.toJSON()
       : deadline === undefined
         ? deadline
         : secondsOf("deadline", deadline);
+=======
+  const until = deadline instanceof Date ? deadline.toJSON() : toSeconds(deadline);
+>>>>>>> 4d3a2da (List and answer waits over HTTP)
   query.delete("wait");
   for (const [name, value] of Object.entries({ priority, deadline: until, webhook, fuse, wait })) {
     if (value !== undefined) query.set(name, String(value));
-  }
-  for (const [name, value] of Object.entries(labels)) {
-    if (name.includes("=")) throw invalidInput(`A label's name cannot hold "=".`);
-    query.append("label", `${name}=${value}`);
   }
   // With a key, a submit whose response was lost can be retried. Pages on plain HTTP have no randomUUID.
   const key = idempotencyKey ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -185,7 +218,7 @@ async function submit(
     "content-type": type,
     "idempotency-key": key.replace(/[^ -~]+/g, encodeURIComponent),
   };
-  return transport.json(`pipelines/${pathSegment(pipeline)}/runs?${String(query)}`, {
+  return transport.json(`pipelines/${pathSegment(pipeline)}/runs?${String(withLabels(query, labels))}`, {
     ...POST,
     headers,
     body,
@@ -193,21 +226,65 @@ async function submit(
   });
 }
 
+/** As a query takes it. The gateway reads text itself. */
+function toSeconds(duration: Duration | undefined): Duration | undefined {
+  return typeof duration === "number" ? duration / 1000 : duration;
+}
+
+function withLabels(query: URLSearchParams, labels: WaitFilter["labels"] = {}): URLSearchParams {
+  for (const [name, value] of Object.entries(labels)) {
+    if (name.includes("=")) throw invalidInput(`A label's name cannot hold "=".`);
+    query.append("label", `${name}=${value}`);
+  }
+  return query;
+}
+
+async function* listWaits(
+  transport: GatewayTransport,
+  query: URLSearchParams,
+  signal?: AbortSignal,
+): AsyncGenerator<OpenWait, void> {
+  for (;;) {
+    const { waits, next } = await transport.json<{ waits: OpenWait[]; next?: string }>(
+      `waits?${String(query)}`,
+      { signal },
+    );
+    yield* waits;
+    if (!next) return;
+    query.set("cursor", next);
+  }
+}
+
 /** The part of a run that both a submit's response and its record have. */
-type RunState = Pick<RunInfo, "id" | "status" | "error"> & { readonly output?: unknown };
+type RunState = Pick<RunInfo, "id" | "status" | "error" | "openWaits"> & { readonly output?: unknown };
 
 export function createHandle<Output>(transport: GatewayTransport, id: string): ClientRunHandle<Output> {
   const path = `runs/${pathSegment(id)}`;
-  const info = (): Promise<RunInfo> => transport.json(path);
   return {
     id,
-    info,
+    async info() {
+      const { waits = [], ...run } = await transport.json<RunInfo & { waits?: WaitInfo[] }>(path);
+      // The record has only a page of them.
+      if (waits.length < (run.openWaits ?? 0)) {
+        waits.length = 0;
+        for await (const { runId, pipeline, labels, ...wait } of listWaits(
+          transport,
+          new URLSearchParams({ run: id }),
+        ))
+          waits.push(wait);
+      }
+      return { ...run, waits };
+    },
+    async answer(wait, value, { signal } = {}) {
+      const body = new Blob([await stringify(value, "answer")]);
+      await transport.json(`${path}/waits/${pathSegment(wait)}`, { ...POST_JSON, body, signal });
+    },
     profile: () => transport.json(`${path}/profile`),
     events: (options) => followEvents(transport, id, options),
     result: ({ signal } = {}) => pollForResult(transport, { id, status: "queued" }, signal),
     // The gateway's reply does not say who cancelled it.
     cancel: async () =>
-      !isFinal((await info()).status) &&
+      !isFinal((await transport.json<RunState>(path)).status) &&
       (await transport.json<RunInfo>(`${path}/cancel`, POST)).status === "cancelled",
     retry: async () => createHandle(transport, (await transport.json<RunState>(`${path}/retry`, POST)).id),
     async delete(): Promise<void> {
@@ -215,9 +292,15 @@ export function createHandle<Output>(transport: GatewayTransport, id: string): C
         if (!hasCode(error, "not_found")) throw error;
       });
     },
+<<<<<<< HEAD
     token: async ({ ttl } = {}) =>
       transport.json(
         `${path}/token${ttl === undefined ? "" : `?ttl=${Math.ceil(secondsOf("ttl", ttl))}`}`,
+=======
+    token: ({ ttl } = {}) =>
+      transport.json(
+        `${path}/token${ttl === undefined ? "" : `?ttl=${typeof ttl === "number" ? Math.ceil(ttl / 1000) : encodeURIComponent(ttl)}`}`,
+>>>>>>> 4d3a2da (List and answer waits over HTTP)
         POST,
       ),
   };
@@ -241,8 +324,9 @@ async function pollForResult<Output>(
 ): Promise<Output> {
   // A 202 may have a final status too, but has no result.
   while (!(run.error || "output" in run)) {
+    // What waits show may be photos. A gateway that has never heard of waits would refuse the parameter.
     run = await transport.json(
-      `runs/${pathSegment(run.id)}?wait=${longPollSeconds(transport)}`,
+      `runs/${pathSegment(run.id)}?wait=${longPollSeconds(transport)}${run.openWaits ? "&waits=false" : ""}`,
       { signal },
       transport.outageWait,
     );

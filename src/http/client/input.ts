@@ -64,7 +64,7 @@ function isFile(value: unknown): value is FileInput {
 }
 
 /** Writes JSON, and throws for a value that JSON would silently change. */
-async function stringify(input: unknown): Promise<string> {
+export async function stringify(input: unknown, what = "input"): Promise<string> {
   // A file is read asynchronously, so a first pass finds them and a second writes them.
   const files = new Map<FileInput, string | undefined>();
   function replace(this: Record<string, unknown>, key: string, converted: unknown): unknown {
@@ -92,6 +92,6 @@ async function stringify(input: unknown): Promise<string> {
     }
     return files.size === 0 ? text : JSON.stringify(input, replace);
   } catch (cause) {
-    throw invalidInput(`The input cannot be sent: ${messageOf(cause)}`, cause);
+    throw invalidInput(`The ${what} cannot be sent: ${messageOf(cause)}`, cause);
   }
 }

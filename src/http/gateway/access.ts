@@ -7,10 +7,16 @@ import { checkFormatVersion } from "../../core/util/version.js";
 import type { Service } from "./service.js";
 
 const TOKEN_VERSION = 1;
+const admittedByToken = new WeakSet<Request>();
 
 export async function checkAccess(request: Request, service: Service): Promise<void> {
   if (service.keys.length === 0) rejectOtherSites(request, service);
   else await authenticate(request, service);
+}
+
+/** Whether `checkAccess` admitted the request for a run's token, and not for a key. */
+export function cameWithToken(request: Request): boolean {
+  return admittedByToken.has(request);
 }
 
 /**
@@ -27,7 +33,8 @@ export async function issueToken(
   return { token: await sign(claims, secretOf(key), "HS256"), expiresAt: exp * 1000 };
 }
 
-async function authenticate({ headers, method, url }: Request, { keys, basePath }: Service): Promise<void> {
+async function authenticate(request: Request, { keys, basePath }: Service): Promise<void> {
+  const { headers, method, url } = request;
   const bearer = bearerOf(headers);
   if (await isKey(bearer, keys)) return;
   const { pathname, searchParams } = new URL(url);
@@ -45,6 +52,7 @@ async function authenticate({ headers, method, url }: Request, { keys, basePath 
   ) {
     throw new TensorlaneError("forbidden", "A token opens only the events of its own run.");
   }
+  admittedByToken.add(request);
 }
 
 function secretOf(key: string): string {

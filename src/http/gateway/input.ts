@@ -235,11 +235,18 @@ function textValue(text: string, place: SchemaCursor, what: string): unknown {
   return value === undefined || converts ? text : value;
 }
 
-/** Parses an input's blobs and tensors, so that bad ones are rejected at once and the rest are stored in binary. */
+export function inputHeading(pipeline: string): string {
+  return `Invalid input for pipeline "${pipeline}"`;
+}
+
+/**
+ * Parses the blobs and tensors of an input or an answer, so that bad ones are rejected at once and the rest are stored in
+ * binary. An error starts with `heading`.
+ */
 export function parseBinaryParts(
   input: unknown,
   root: SchemaCursor,
-  pipeline: string,
+  heading: string,
   allowUrls: AllowList,
 ): unknown {
   let values = 0;
@@ -263,7 +270,7 @@ export function parseBinaryParts(
       if (parsed !== undefined) return parsed;
     } catch (error) {
       const where = path.length > 0 ? `${path.join(".")}: ` : "";
-      throw invalidInput(`Invalid input for pipeline "${pipeline}": ${where}${messageOf(error)}`);
+      throw invalidInput(`${heading}: ${where}${messageOf(error)}`);
     }
     if (Array.isArray(value) && place.takes("array")) {
       return value.map((item, index) => visit(item, place.item(index), [...path, index]));

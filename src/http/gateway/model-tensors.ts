@@ -117,8 +117,9 @@ function integerOf({ data }: Tensor, what: string): number {
 
 const JSON_TEXT: TensorSpec = { datatype: "BYTES", shape: [1] };
 const MAX_ELEMENTS_IN_JSON = 16_384;
-/** These have no value, but say that a retry replaces earlier values, or that later ones are missing. */
+/** These have no value, but say that the run pauses, that a retry replaces earlier values, or that later ones are missing. */
 const NOTICES: readonly RunEvent["type"][] = [
+  "step.waiting",
   "step.retried",
   "stage.retried",
   "run.restarted",

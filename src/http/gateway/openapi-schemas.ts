@@ -1,5 +1,6 @@
 /** The JSON Schemas of the OpenAPI document: the shared components, and each pipeline's own as written over HTTP. */
 import { isPlainObject } from "../../core/util/objects.js";
+import type { RunEvent } from "../../engine/events.js";
 import { RUN_STATUSES } from "../../engine/record.js";
 import { NODE_KINDS } from "../../pipeline/graph.js";
 import { SCHEMA_KIND } from "../../pipeline/schemas.js";
@@ -27,6 +28,38 @@ const encoding: JsonSchema = { type: "string", description: "Of a text file, suc
 
 export const RUN_ID: JsonSchema = { type: "string", format: "uuid" };
 
+const kind: JsonSchema = { type: "string", enum: Object.keys(NODE_KINDS) };
+const index = described(listOf(count), "The position in each enclosing map and loop, outermost first");
+const openWaits = described(count, "How many of its waits are open, if any are");
+const WAIT = {
+  id: described(text, "Its key, or a digest of its step, index and `shown`"),
+  step: text,
+  index,
+  shown: { description: "What the pipeline gave it to show" },
+  since: time,
+  until: time,
+  schema: described({ type: "object" }, "The JSON Schema of its answer"),
+};
+
+/** A record, so that a new type of event does not compile until it is here. */
+const EVENT_TYPES: Readonly<Record<RunEvent["type"], string>> = {
+  "run.started": "A worker has begun the run",
+  "run.restarted": "The run has moved, and starts again",
+  "run.waiting": "A model or a resource is unavailable",
+  "step.started": "A step has begun",
+  "step.skipped": "A step is not needed",
+  "step.waiting": "A wait has opened, or a sleep has begun",
+  "step.partial": "A step has emitted a value",
+  "step.completed": "A step has ended",
+  "step.failed": "A step has failed",
+  "step.retried": "A step starts again",
+  "stage.retried": "A stage starts again",
+  "log.truncated": "Later events have no value",
+  "run.succeeded": "The last event, with the output",
+  "run.failed": "The last event, with the error",
+  "run.cancelled": "The last event, with the error",
+};
+
 export const COMPONENTS: Readonly<Record<string, JsonSchema>> = {
   Blob: {
     anyOf: [
@@ -41,7 +74,7 @@ export const COMPONENTS: Readonly<Record<string, JsonSchema>> = {
   Failure: object({ error: ref("Error") }),
   Health: object({ status: { const: "ok" } }),
   Status: { type: "string", enum: [...RUN_STATUSES] },
-  Accepted: object({ id: RUN_ID, status: ref("Status") }),
+  Accepted: object({ id: RUN_ID, status: ref("Status") }, { openWaits }),
   Run: object(
     {
       id: RUN_ID,
@@ -61,12 +94,43 @@ export const COMPONENTS: Readonly<Record<string, JsonSchema>> = {
       retryOf: RUN_ID,
       build: text,
       waitingFor: text,
+      openWaits,
+      waits: described(
+        listOf(ref("Wait")),
+        "Its open waits, up to 4 MiB of them. A list of runs leaves them out",
+      ),
       webhook: { type: "object" },
       output: {},
       error: ref("Error"),
     },
   ),
   Runs: object({ runs: listOf(ref("Run")) }, { next: text }),
+  Wait: object(WAIT),
+  OpenWait: object({ runId: RUN_ID, pipeline: text, labels: mapOf(text), ...WAIT }),
+  Waits: object({ waits: listOf(ref("OpenWait")) }, { next: text }),
+  Event: object(
+    {
+      seq: count,
+      runId: RUN_ID,
+      time,
+      type: {
+        oneOf: Object.entries(EVENT_TYPES).map(([type, description]) => ({ const: type, description })),
+      },
+    },
+    {
+      step: text,
+      stage: text,
+      attempt: count,
+      index,
+      value: {},
+      durationMs: { type: "number" },
+      until: described(time, "When a sleep ends, or a wait times out"),
+      wait: described(text, "The id of the wait that has opened. A run's token is not shown it"),
+      reason: text,
+      error: ref("Error"),
+      output: {},
+    },
+  ),
   Profile: object(
     {
       runId: RUN_ID,
@@ -99,25 +163,33 @@ export const COMPONENTS: Readonly<Record<string, JsonSchema>> = {
       pipeline: text,
       fingerprint: text,
       nodes: listOf(ref("Node")),
-      stages: listOf(
-        object({
-          name: text,
-          lane: text,
-          nodes: listOf(text),
-          after: described(listOf(count), "The positions in `stages` of the stages that it waits for"),
-          spread: flag,
-        }),
-      ),
+      stages: listOf(ref("Stage")),
     },
     { version: text },
+  ),
+  Stage: object(
+    {
+      name: text,
+      lane: text,
+      nodes: listOf(text),
+      after: described(listOf(count), "The positions in its own list of the stages that it waits for"),
+      spread: flag,
+    },
+    {
+      kind: described(
+        kind,
+        "The kind of its one node, if that is a wait, a sleep or a node that holds a cut",
+      ),
+      blocks: described(
+        listOf(listOf(ref("Stage"))),
+        "The child plans: the stages of that node's body, or of each branch",
+      ),
+    },
   ),
   Node: object(
     {
       path: described(text, "As in events"),
-      kind: {
-        type: "string",
-        enum: Object.keys(NODE_KINDS),
-      },
+      kind,
       after: described(listOf(text), "The sibling nodes that it waits for"),
     },
     {
@@ -127,7 +199,7 @@ export const COMPONENTS: Readonly<Record<string, JsonSchema>> = {
       calls: described(text, "The name of the pipeline that it calls"),
       blocks: described(
         listOf(listOf(ref("Node"))),
-        "The nodes of a map's or call's body, or of each branch",
+        "The nodes of the body of a map, loop, group or call, or of each branch",
       ),
     },
   ),

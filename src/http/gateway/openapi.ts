@@ -6,7 +6,7 @@ import { asComponent, COMPONENTS, FILE, formSchema, object, RUN_ID, ref } from "
 import { idempotencyKey, QUERIES, seq } from "./parameters.js";
 import type { Service } from "./service.js";
 
-const EVENTS = { "text/event-stream": {} };
+const EVENTS = { "text/event-stream": { "x-itemSchema": ref("Event") } };
 const json = (schema: JsonSchema): object => ({ "application/json": { schema } });
 const reply = (description: string, name: string): object => ({ description, content: json(ref(name)) });
 const PLAN = { 200: reply("The plan", "Plan") };
@@ -68,7 +68,10 @@ function runPaths(): object {
   const parameters = [{ name: "id", in: "path", required: true, schema: RUN_ID }];
   const run = { 200: reply("The run", "Run") };
   const events = {
-    200: { description: "A message for each event, named by its type", content: EVENTS },
+    200: {
+      description: "A message for each event, named by its type. Its data is an Event",
+      content: EVENTS,
+    },
     204: { description: "The run has ended, and has no later event" },
   };
   const resumption = [...inQuery(QUERIES.events), inHeader("Last-Event-ID", seq)];
@@ -102,6 +105,38 @@ function runPaths(): object {
       post: operation("retryRun", "Start a failed, cancelled or stranded run again", {
         202: reply("The new run", "Accepted"),
       }),
+    },
+    "/v1/runs/{id}/waits/{wait}": {
+      parameters: [
+        ...parameters,
+        {
+          name: "wait",
+          in: "path",
+          required: true,
+          description: "The wait's id",
+          schema: { type: "string" },
+        },
+      ],
+      post: {
+        ...operation("answerWait", "Answer a wait", {
+          204: { description: "The answer is stored, or an equal one was" },
+          400: reply("The wait's schema refuses it, and the wait stays open", "Failure"),
+          404: reply("There is no such run or wait", "Failure"),
+          409: reply("The wait has another answer, has timed out or was replaced", "Failure"),
+        }),
+        requestBody: {
+          required: true,
+          content: json({ description: "A value that fits the wait's schema" }),
+        },
+      },
+    },
+    "/v1/waits": {
+      get: operation(
+        "listWaits",
+        "List open waits, newest run first",
+        { 200: reply("A page", "Waits") },
+        inQuery(QUERIES.waits),
+      ),
     },
     "/v1/runs/{id}/token": {
       parameters,

@@ -3,6 +3,7 @@
 import type { Context } from "hono";
 import * as z from "zod";
 import { invalidInput } from "../../core/errors.js";
+import { toMilliseconds } from "../../core/util/duration.js";
 import { quoteAll } from "../../core/util/objects.js";
 import { RUN_STATUSES } from "../../engine/record.js";
 import { checkEscapes } from "./input.js";
@@ -11,19 +12,28 @@ export const SECONDS_PER_YEAR = 366 * 24 * 60 * 60;
 const MAX_LABELS = 64;
 const MAX_LABEL_LENGTH = 1024;
 
+const NUMBER = /^\d+(\.\d+)?(e[+-]?\d+)?$/i;
+const SECONDS = 'seconds, or text such as "30s" or "2h"';
+
 /** Unlike `z.coerce`, it does not take an empty value for 0. */
 function numeric<Schema extends z.ZodNumber>(schema: Schema): z.ZodType<number> {
-  return z.preprocess(
-    (text) => (/^\d+(\.\d+)?(e[+-]?\d+)?$/i.test(String(text)) ? Number(text) : text),
-    schema,
-  );
+  return z.preprocess((text) => (NUMBER.test(String(text)) ? Number(text) : text), schema);
+}
+
+/** A duration, read as seconds. */
+function seconds(within: (number: z.ZodNumber) => z.ZodNumber): z.ZodType<number> {
+  const read = (text: unknown): number =>
+    NUMBER.test(String(text)) ? Number(text) : toMilliseconds(text) / 1000;
+  return z.preprocess(read, within(z.number(`give ${SECONDS}`))).meta({ type: ["number", "string"] });
 }
 
 const flag = z.preprocess(
   (text) => (/^(true|false)$/i.test(String(text)) ? String(text).toLowerCase() === "true" : text),
   z.boolean(),
 );
-const wait = numeric(z.number().min(0)).describe("Seconds to wait for the run to end");
+const wait = seconds((time) => time.min(0)).describe(`How long to wait for the run to end: ${SECONDS}`);
+const limit = numeric(z.int().min(1).max(1000));
+const NOT_A_CURSOR = "pass a page's next as it is";
 const label = z
   .array(
     z
@@ -46,19 +56,21 @@ export const QUERIES = {
       priority: z.enum(["live", "batch"]),
       deadline: z
         .union(
-          [numeric(z.number().positive().max(SECONDS_PER_YEAR)), z.iso.datetime({ offset: true })],
-          "give seconds, up to a year's, or an ISO 8601 time with a zone",
+          [seconds((time) => time.positive().max(SECONDS_PER_YEAR)), z.iso.datetime({ offset: true })],
+          `give ${SECONDS}, up to a year, or an ISO 8601 time with a zone`,
         )
-        .describe("Seconds from now, or a time"),
+        .describe(`A time, or how long from now: ${SECONDS}`),
       label,
       webhook: z.url().max(4096).describe("Gets a POST when the run ends"),
       fuse: flag.describe("false makes a job of every top-level node"),
     })
     .partial(),
-  run: z.strictObject({ wait }).partial(),
+  run: z.strictObject({ wait, waits: flag.describe("false leaves out the open waits") }).partial(),
   // EventSource polyfills add parameters of their own.
   events: z.object({ after: seq.describe("The seq of the last event seen"), token: z.string() }).partial(),
-  token: z.strictObject({ ttl: numeric(z.number().min(1).max(3600)).describe("Seconds") }).partial(),
+  token: z
+    .strictObject({ ttl: seconds((time) => time.min(1).max(3600)).describe(`How long it lasts: ${SECONDS}`) })
+    .partial(),
   runs: z
     .strictObject({
       status: z.enum(RUN_STATUSES),
@@ -66,8 +78,17 @@ export const QUERIES = {
       id: z.string().max(36).toLowerCase().describe("The start of a run's id"),
       label,
       stranded: flag,
-      limit: numeric(z.int().min(1).max(1000)),
-      cursor: z.string().regex(/^\d{1,15}\.[\da-f-]{36}$/, "pass a page's next as it is"),
+      limit,
+      cursor: z.string().regex(/^\d{1,15}\.[\da-f-]{36}$/, NOT_A_CURSOR),
+    })
+    .partial(),
+  waits: z
+    .strictObject({
+      pipeline: z.string(),
+      label,
+      run: z.guid().toLowerCase().describe("The id of the only run to read"),
+      limit,
+      cursor: z.string().regex(/^\d{1,15}\.[\da-f-]{36}(\.([\da-f]{2})+)?$/, NOT_A_CURSOR),
     })
     .partial(),
 };

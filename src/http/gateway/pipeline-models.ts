@@ -10,6 +10,7 @@ import { type ErrorCode, type ErrorInfo, hasCode, invalidInput, TensorlaneError 
 import { readInflatedBody } from "../../core/net/body.js";
 import type { BodyShare } from "../../core/net/body-budget.js";
 import type { Tensors } from "../../core/tensor/tensor.js";
+import { toMilliseconds } from "../../core/util/duration.js";
 import { redact } from "../../core/util/secrets.js";
 import { outcomeOf } from "../../engine/events.js";
 import type { RunSpec } from "../../engine/record.js";
@@ -32,7 +33,7 @@ import type { InferParameters } from "../../pipeline/options.js";
 import { SchemaCursor } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { publicError } from "./errors.js";
-import { parseBinaryParts } from "./input.js";
+import { inputHeading, parseBinaryParts } from "./input.js";
 import { eventTensors, type ModelInputs, modelInputs, outputSpecs, resultTensors } from "./model-tensors.js";
 import { idempotencyKey, SECONDS_PER_YEAR } from "./parameters.js";
 import { CLOSING, type Service, type Subscription } from "./service.js";
@@ -191,7 +192,12 @@ async function submit(
       onlyUrls: allowUrls,
     };
     const given = inputs.read(request.inputs);
-    const input = parseBinaryParts(given, SchemaCursor.of(manifest.input), manifest.pipeline, allowUrls);
+    const input = parseBinaryParts(
+      given,
+      SchemaCursor.of(manifest.input),
+      inputHeading(manifest.pipeline),
+      allowUrls,
+    );
     return await runtime.start(() => manifest, input, options);
   } catch (thrown) {
     throw rejection(publicError(thrown, onError));
@@ -236,7 +242,9 @@ const PARAMETERS = z
     // To Triton, 1 goes first and 0 is the default.
     priority: wholeNumber.transform((level) => (level > 1 ? "batch" : "live")),
     // Microseconds, and 0 is none.
-    timeout: wholeNumber.transform((time) => Math.min(time / 1000, SECONDS_PER_YEAR * 1000) || undefined),
+    timeout: z
+      .preprocess((time) => (typeof time === "string" ? toMilliseconds(time) * 1000 : time), wholeNumber)
+      .transform((time) => Math.min(time / 1000, SECONDS_PER_YEAR * 1000) || undefined),
     idempotency_key: idempotencyKey,
   })
   .partial();

@@ -23,13 +23,18 @@ const STREAM_HEADERS = {
   "x-accel-buffering": "no",
 };
 
-type Run = Pick<RunInfo, "id" | "status"> & Partial<RunInfo> & { readonly output?: unknown };
+type Run = Pick<RunInfo, "id" | "status"> &
+  Partial<RunInfo> & { readonly output?: unknown; readonly waits?: unknown };
 
-/** A large result is written in slices as the response is read, and has no Content-Length. */
 export function runResponse(run: Run, status = 200): Response {
   // JSON has no undefined, and a run that succeeded always has an output.
   const shown = "output" in run ? { ...run, output: run.output ?? null } : run;
-  return new Response(bodyOfSlices(valueSlices(redactRun(shown))), {
+  return valueResponse(redactRun(shown), status);
+}
+
+/** A large value is written in slices as the response is read, and has no Content-Length. */
+export function valueResponse(value: unknown, status = 200): Response {
+  return new Response(bodyOfSlices(valueSlices(value)), {
     status,
     headers: { "content-type": "application/json" },
   });
@@ -40,21 +45,28 @@ export function redactRun(run: Run): Run {
   return { ...run, error: error && redactError(error), waitingFor: waitingFor && redact(waitingFor) };
 }
 
+interface Reader {
+  readonly after: number;
+  readonly signal: AbortSignal;
+  /** The reader has only the run's token. */
+  readonly forToken?: boolean;
+}
+
 /**
  * Reads the log about 256 KB at a time, and only as fast as the response is read. It subscribes at the first read,
  * since the response to a HEAD is never read.
  */
-export function eventStream(service: Service, spec: RunSpec, after: number, caller: AbortSignal): Response {
+export function eventStream(service: Service, spec: RunSpec, { after, signal, forToken }: Reader): Response {
   let subscription: Subscription | undefined;
   let cancelled = false;
   let isMidMessage = false;
 
   async function* messages(): AsyncGenerator<Uint8Array, void> {
-    subscription = service.subscribe(spec, caller);
+    subscription = service.subscribe(spec, signal);
     try {
       for await (const event of followEvents(subscription, after)) {
         isMidMessage = true;
-        yield* encodeSlices(serverSentEvent(event));
+        yield* encodeSlices(serverSentEvent(forToken ? withoutReview(event) : event));
         isMidMessage = false;
       }
     } catch (thrown) {
@@ -88,6 +100,14 @@ export function eventStream(service: Service, spec: RunSpec, after: number, call
     { highWaterMark: 0 },
   );
   return new Response(body, { headers: STREAM_HEADERS });
+}
+
+/**
+ * A token's holder is the one under review. A wait's id is a key or a digest of what it shows, which would confirm a
+ * guess, and its error may quote the reviewer.
+ */
+function withoutReview(event: RunEvent): RunEvent {
+  return event.type === "step.waiting" ? { ...event, wait: undefined, error: undefined } : event;
 }
 
 function* serverSentEvent(event: RunEvent): Generator<string, void> {

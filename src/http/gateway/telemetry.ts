@@ -1,6 +1,6 @@
 /** Middleware that traces, counts and logs requests. */
 import { context, type Span, SpanKind, TraceFlags, trace } from "@opentelemetry/api";
-import type { MiddlewareHandler } from "hono";
+import type { Context, MiddlewareHandler } from "hono";
 import { matchedRoutes } from "hono/route";
 import { isRunId } from "../../engine/run/submit.js";
 import { endSpan, markFailed, startSpan, traceIdOf } from "../../engine/tracing.js";
@@ -21,7 +21,7 @@ const PROBE = /^\/(healthz|readyz|metrics|v2\/health\/.*)$/;
  */
 export function traceRequests(basePath: string): MiddlewareHandler {
   return async (c, next) => {
-    const route = matchedRoutes(c).find(({ method }) => method !== "ALL")?.path ?? "";
+    const route = routeOf(c) ?? "";
     if (!TRACED_ROUTE.test(route.slice(basePath.length)) || isHostSpan(trace.getActiveSpan())) return next();
     const { method, path, url, raw } = c.req;
     // The query is left out: it has labels, inputs and tokens.
@@ -43,6 +43,13 @@ export function traceRequests(basePath: string): MiddlewareHandler {
   };
 }
 
+/** The pattern that matched, without a parameter's regular expression. */
+function routeOf(c: Context): string | undefined {
+  return matchedRoutes(c)
+    .find(({ method }) => method !== "ALL")
+    ?.path.replace(/\{.*\}$/, "");
+}
+
 /** Whether the host is tracing this request. A server also inherits the ended span of the code that started it. */
 function isHostSpan(span: Span | undefined): boolean {
   if (span === undefined) return false;
@@ -56,7 +63,7 @@ export function observeRequests({ log, runtime, basePath }: Service): Middleware
     const began = performance.now();
     await next();
     const { status, headers } = c.res;
-    const pattern = matchedRoutes(c).find(({ method }) => method !== "ALL")?.path;
+    const pattern = routeOf(c);
     const answer = {
       method: METHODS.includes(c.req.method) ? c.req.method : "other",
       route: pattern === undefined ? "unmatched" : pattern.slice(basePath.length) || "/",

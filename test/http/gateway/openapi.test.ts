@@ -29,9 +29,10 @@ it("describes every route, and each pipeline by its own schemas", async () => {
   const document = await bodyOf((await serve([photo, mixed])).call("/openapi.json"), 200);
   const routes = [...OPEN_ROUTES, ...GUARDED_ROUTES].filter(([, path]) => path !== "/openapi.json");
   for (const [method, path] of routes) {
-    expect(document.paths[path.replace(":name", "photo").replace(":id", "{id}")], path).toHaveProperty(
-      method.toLowerCase(),
-    );
+    expect(
+      document.paths[path.replace(":name", "photo").replace(/:(\w+)(\{.*)?/g, "{$1}")],
+      path,
+    ).toHaveProperty(method.toLowerCase());
   }
   const fits = (name: string, value: unknown) =>
     new Validator(

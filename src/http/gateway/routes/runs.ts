@@ -6,25 +6,20 @@ import { hasEnded, type RunRecord } from "../../../engine/record.js";
 import { runNotFound } from "../../../engine/run/follow.js";
 import { describeRun, type RunInfo, StrandedCheck, scanRuns } from "../../../engine/run/info.js";
 import { retryRun } from "../../../engine/run/retry.js";
-import { issueToken } from "../access.js";
+import { cameWithToken, issueToken } from "../access.js";
 import { labelsOf, QUERIES, readHeader, readQuery, seq } from "../parameters.js";
 import { eventStream, redactRun, runResponse } from "../responses.js";
 import { decodeForJson, type Service } from "../service.js";
+import { ScanBudget } from "./scan-budget.js";
 import { acceptedResponse } from "./submit.js";
-
-/**
- * Pipelines, labels and ids have no index, so a filter that matches few runs could keep a request, and Redis, busy for
- * long. A page ends early after reading, or skipping, this many runs.
- */
-const RUNS_READ_PER_PAGE = 5000;
-const RUNS_SKIPPED_PER_PAGE = 20_000;
+import { firstWaits } from "./waits.js";
 
 export async function getRun(c: Context, service: Service): Promise<Response> {
-  const { wait } = readQuery(c, QUERIES.run);
+  const { wait, waits } = readQuery(c, QUERIES.run);
   const record = await recordInPath(c, service);
-  if (!wait || hasEnded(record.status)) return recordResponse(service, record);
+  if (!wait || hasEnded(record.status)) return recordResponse(service, record, waits);
   await service.awaitEnd(record.spec, c.req.raw.signal, wait);
-  return recordResponse(service, await recordInPath(c, service));
+  return recordResponse(service, await recordInPath(c, service), waits);
 }
 
 export async function getEvents(c: Context, service: Service): Promise<Response> {
@@ -38,7 +33,7 @@ export async function getEvents(c: Context, service: Service): Promise<Response>
     const rest = await service.runtime.connection.runs.readLog(spec.id, after);
     if (rest?.entries.length === 0) return c.body(null, 204);
   }
-  return eventStream(service, spec, after, c.req.raw.signal);
+  return eventStream(service, spec, { after, signal: c.req.raw.signal, forToken: cameWithToken(c.req.raw) });
 }
 
 export async function getProfile(c: Context, service: Service): Promise<Response> {
@@ -77,15 +72,12 @@ export async function listRuns(c: Context, service: Service): Promise<Response> 
   const after = id === undefined ? undefined : { id, createdAt: Number(createdAt) };
   const scan = scanRuns(service.runtime.connection, { ...filter, labels: labelsOf(label) }, after);
   const runs: RunInfo[] = [];
-  const work = { read: 0, passed: 0 };
+  const budget = new ScanBudget();
   let last = cursor;
-  for await (const { position, record, passed = 0, match } of scan) {
+  for await (const { position, record, passed, match } of scan) {
     const isFull = runs.length === limit && record !== undefined;
-    if (isFull || work.read === RUNS_READ_PER_PAGE || work.passed >= RUNS_SKIPPED_PER_PAGE) {
-      return c.json({ runs: runs.map(redactRun), next: last });
-    }
-    work.read += record === undefined ? 0 : 1;
-    work.passed += passed;
+    if (isFull || budget.isSpent) return c.json({ runs: runs.map(redactRun), next: last });
+    budget.spend(record === undefined ? 0 : 1, passed);
     if (match !== undefined && service.exposes(match.pipeline)) runs.push(match);
     last = `${position.createdAt}.${position.id}`;
   }
@@ -96,8 +88,12 @@ function recordInPath(c: Context, service: Service): Promise<RunRecord> {
   return service.record(c.req.param("id") as string);
 }
 
-async function recordResponse({ runtime: { connection } }: Service, record: RunRecord): Promise<Response> {
-  const info = await describeRun(record, new StrandedCheck(connection));
+async function recordResponse(service: Service, record: RunRecord, withWaits = true): Promise<Response> {
+  const { connection } = service.runtime;
+  const info = {
+    ...(await describeRun(record, new StrandedCheck(connection))),
+    waits: withWaits ? await firstWaits(service, record) : undefined,
+  };
   if (record.status !== "succeeded") return runResponse(info);
   const last = (await connection.runs.readEnd(info.id))?.last;
   if (last === undefined) throw runNotFound(info.id);

@@ -10,7 +10,7 @@ import type { RunSpec } from "../../../engine/record.js";
 import type { SubmitOptions } from "../../../engine/run/submit.js";
 import { isCount } from "../../../pipeline/checks.js";
 import { SchemaCursor } from "../../../plan/input-schema.js";
-import { asJson, asText, parseBinaryParts, readBytes, readInput } from "../input.js";
+import { asJson, asText, inputHeading, parseBinaryParts, readBytes, readInput } from "../input.js";
 import { idempotencyKey, labelsOf, QUERIES, readHeader, readQuery, seq } from "../parameters.js";
 import { eventStream, runResponse } from "../responses.js";
 import type { Service } from "../service.js";
@@ -26,7 +26,7 @@ export async function submitRun(c: Context, service: Service): Promise<Response>
   // No variable holds the body or the input, so that each is freed as soon as the next form of it is made.
   const spec = await readBytes(c, service.maxBodyBytes, share)
     .then((body) => readInput({ ...query, body, contentType: c.req.header("content-type") ?? "" }, root))
-    .then((given) => parseBinaryParts(given, root, manifest.pipeline, service.allowUrls))
+    .then((given) => parseBinaryParts(given, root, inputHeading(manifest.pipeline), service.allowUrls))
     .then((input) => service.runtime.start(() => manifest, input, options))
     .catch((error: unknown) => {
       share.release();
@@ -45,7 +45,7 @@ async function respondToSubmit(
 ): Promise<Response> {
   const { signal } = c.req.raw;
   if (c.req.header("accept")?.includes("text/event-stream")) {
-    return withLocation(eventStream(service, spec, after, signal), service, spec);
+    return withLocation(eventStream(service, spec, { after, signal }), service, spec);
   }
   const ending = wait ? await service.awaitEnd(spec, signal, wait) : undefined;
   if (ending !== undefined)
@@ -61,7 +61,8 @@ export async function acceptedResponse(
 ): Promise<Response> {
   // The run exists, so its id must reach the caller whatever happens now.
   const record = mayHaveBegun ? await service.record(spec.id).catch(() => undefined) : undefined;
-  return withLocation(runResponse({ id: spec.id, status: record?.status ?? "queued" }, 202), service, spec);
+  const run = { id: spec.id, status: record?.status ?? "queued", openWaits: record?.waits || undefined };
+  return withLocation(runResponse(run, 202), service, spec);
 }
 
 function withLocation(response: Response, { basePath }: Service, { id }: RunSpec): Response {

@@ -19,6 +19,7 @@ import {
   listRuns,
 } from "./runs.js";
 import { createUpload, submitRun } from "./submit.js";
+import { createAnswer, listWaits } from "./waits.js";
 
 export type Route = readonly [
   method: "GET" | "POST" | "DELETE",
@@ -44,6 +45,9 @@ export const GUARDED_ROUTES: readonly Route[] = [
   ["POST", "/v1/runs/:id/cancel", cancelRun],
   ["POST", "/v1/runs/:id/retry", createRetry],
   ["POST", "/v1/runs/:id/token", createToken],
+  // The id may hold slashes, which some proxies decode.
+  ["POST", "/v1/runs/:id/waits/:wait{[^]+}", createAnswer],
+  ["GET", "/v1/waits", listWaits],
   ["POST", "/v1/uploads", createUpload],
   ["GET", "/v1/pipelines", listPipelines],
   ["GET", "/v1/pipelines/:name/plan", getPipelinePlan],

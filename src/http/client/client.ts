@@ -1,17 +1,7 @@
 /** The HTTP client's public API: `createClient`, and the handle of a run. */
 import type { ContextManager, TextMapPropagator } from "@opentelemetry/api";
 import { hasCode, invalidInput } from "../../core/errors.js";
-
-<<<<<<< HEAD
-
 import { checkedDuration, type Duration, ZERO_OR_MORE } from "../../core/util/duration.js";
-
-=======
-
-import type { Duration } from "../../core/util/duration.js";
-
->>>>>>> 4d3a2da (List and answer waits over HTTP)
-
 import {
   fetchIsInstrumented,
   OPENTELEMETRY,
@@ -125,13 +115,8 @@ export interface ClientRunHandle<Output = unknown> {
   /** Deletes all that the run stored, after cancelling it if it is unfinished. */
   delete(): Promise<void>;
   /**
-<<<<<<< HEAD
-   * Creates a token with which a browser can read this run's events and nothing else. `ttl` is up to an hour.
-   * Default: 10 minutes.
-=======
    * Creates a token with which a browser can read this run's events and nothing else. `ttl` is up to an
    * hour. Default: 10 minutes.
->>>>>>> 4d3a2da (List and answer waits over HTTP)
    */
   token(options?: {
     readonly ttl?: Duration;
@@ -197,16 +182,12 @@ async function submit(
   const { body, type, query } = await (input instanceof Request
     ? bufferBody(input, new URL(input.url).searchParams)
     : encodeInput(input));
-<<<<<<< HEAD
   const until =
     deadline instanceof Date
       ? deadline.toJSON()
       : deadline === undefined
         ? deadline
         : secondsOf("deadline", deadline);
-=======
-  const until = deadline instanceof Date ? deadline.toJSON() : toSeconds(deadline);
->>>>>>> 4d3a2da (List and answer waits over HTTP)
   query.delete("wait");
   for (const [name, value] of Object.entries({ priority, deadline: until, webhook, fuse, wait })) {
     if (value !== undefined) query.set(name, String(value));
@@ -226,9 +207,9 @@ async function submit(
   });
 }
 
-/** As a query takes it. The gateway reads text itself. */
-function toSeconds(duration: Duration | undefined): Duration | undefined {
-  return typeof duration === "number" ? duration / 1000 : duration;
+/** A query has seconds. The gateway checks their range. */
+function secondsOf(name: string, duration: Duration): number {
+  return checkedDuration(name, duration, ZERO_OR_MORE, "invalid_input") / 1000;
 }
 
 function withLabels(query: URLSearchParams, labels: WaitFilter["labels"] = {}): URLSearchParams {
@@ -292,23 +273,12 @@ export function createHandle<Output>(transport: GatewayTransport, id: string): C
         if (!hasCode(error, "not_found")) throw error;
       });
     },
-<<<<<<< HEAD
     token: async ({ ttl } = {}) =>
       transport.json(
         `${path}/token${ttl === undefined ? "" : `?ttl=${Math.ceil(secondsOf("ttl", ttl))}`}`,
-=======
-    token: ({ ttl } = {}) =>
-      transport.json(
-        `${path}/token${ttl === undefined ? "" : `?ttl=${typeof ttl === "number" ? Math.ceil(ttl / 1000) : encodeURIComponent(ttl)}`}`,
->>>>>>> 4d3a2da (List and answer waits over HTTP)
         POST,
       ),
   };
-}
-
-/** A query has seconds. The gateway checks their range. */
-function secondsOf(name: string, duration: Duration): number {
-  return checkedDuration(name, duration, ZERO_OR_MORE, "invalid_input") / 1000;
 }
 
 /** How long the gateway may keep a request open without the client's idle timeout firing. */

@@ -8,16 +8,7 @@ import {
   TensorlaneError,
 } from "../../core/errors.js";
 import { backoffDelay, childController, sleep } from "../../core/util/async.js";
-
-<<<<<<< HEAD
-
 import { checkedDuration, type Duration, ZERO_OR_MORE } from "../../core/util/duration.js";
-
-=======
-
-import { type Duration, toMilliseconds } from "../../core/util/duration.js";
-
->>>>>>> 4d3a2da (List and answer waits over HTTP)
 
 export const JSON_TYPE = "application/json";
 
@@ -92,7 +83,6 @@ export function createTransport(options: ClientOptions): GatewayTransport {
     apiKey,
     headers: given,
     fetch = globalThis.fetch,
-<<<<<<< HEAD
     timeout: idleTime = 45_000,
     outageWait: outageTime = 60_000,
     ...rest
@@ -103,14 +93,6 @@ export function createTransport(options: ClientOptions): GatewayTransport {
     (time) => time > 0 && time < 1e9,
   ]);
   const outageWait = checkedDuration("outageWait", outageTime, ZERO_OR_MORE);
-=======
-    timeout: idle = 45_000,
-    outageWait: outage = 60_000,
-    ...rest
-  } = options;
-  rejectUnknownOptions(rest);
-  const [timeout, outageWait] = [toMilliseconds(idle), toMilliseconds(outage)];
->>>>>>> 4d3a2da (List and answer waits over HTTP)
   let base: string;
   let shared: Record<string, string>;
   // The platform's own errors would quote the key or the password.
@@ -124,11 +106,7 @@ export function createTransport(options: ClientOptions): GatewayTransport {
   }
   if (!/^https?:\/\/[^/@]+\/[^?#]*$/.test(base)) {
     throw invalidConfig(
-<<<<<<< HEAD
       "createClient needs an http(s) url with no password or query, and ASCII in apiKey and headers.",
-=======
-      'createClient needs an http(s) url with no password or query, ASCII in apiKey and headers, and times in ms or as "30s".',
->>>>>>> 4d3a2da (List and answer waits over HTTP)
     );
   }
   const transport: GatewayTransport = {

@@ -6,8 +6,8 @@ import { Deployment } from "../engine/deployment.js";
 import type { Connection } from "../engine/ports/backend.js";
 import { isModel, RESOURCE_PREFIX, type RunSpec, weightsPart } from "../engine/record.js";
 import { modelKey } from "../pipeline/model.js";
-import type { Manifest } from "../plan/manifest.js";
-import { fingerprintOf, modelsIn } from "../plan/outline.js";
+import { type Manifest, modelsIn } from "../plan/manifest.js";
+import { fingerprintOf } from "../plan/outline.js";
 import type { BatchCall } from "./batch.js";
 import {
   changedParts,
@@ -16,6 +16,7 @@ import {
   MODEL_PREFIX,
   type Provenance,
   provenanceOf,
+  UNDECLARED,
 } from "./provenance.js";
 
 /** A worker reports every 5 s, so what changed before the batch began is in its report by then. */
@@ -27,6 +28,8 @@ const POLL_INTERVAL = 500;
 /** The provenance that a result would have now. */
 export interface Current {
   readonly parts: Provenance;
+  /** `parts`, with `UNDECLARED` for each model of `made` that a step called without declaring it. */
+  partsBeside(made: Provenance): Provenance;
   /** Why a part of `made` cannot be compared, if one cannot. */
   whyUnknown(made: Provenance): string | undefined;
 }
@@ -46,6 +49,7 @@ export class Baseline {
   readonly shared: Shared;
   readonly #call: BatchCall;
   readonly #signal: AbortSignal;
+  readonly #declared: ReadonlySet<string>;
   readonly #byPlan = new Map<string, Provenance>();
   readonly #firstSeen = new Map<string, Provenance[string] | null>();
   /** What changed before this time must be in the reports. */
@@ -57,6 +61,7 @@ export class Baseline {
     this.manifest = manifest;
     this.shared = shared;
     this.#signal = signal;
+    this.#declared = new Set(modelsIn(manifest).map(({ name }) => MODEL_PREFIX + name));
   }
 
   /** The parts that do not depend on any worker. */
@@ -112,7 +117,7 @@ export class Baseline {
 
   /** Whether a run from an earlier call has the provenance that a new one would. */
   async isCurrent(made: Provenance): Promise<boolean> {
-    const { parts } = await this.current();
+    const parts = (await this.current()).partsBeside(made);
     const { client, pipeline } = this.#call;
     // With no worker to ask, the batch's own code is the best sign of what the next one will run.
     const code = parts.code ?? (typeof pipeline === "string" ? undefined : await client.buildOf(pipeline));
@@ -122,6 +127,11 @@ export class Baseline {
   /** Warns, once for each part, if the part changes during this call. */
   warnOfChange(made: Provenance): void {
     for (const [part, value] of Object.entries(made)) {
+      if (!this.#firstSeen.has(part) && this.#isUndeclared(part, made)) {
+        this.#call.options.onWarning?.(
+          `A step calls model "${part.slice(MODEL_PREFIX.length)}" without listing it in its option models, so resuming this batch cannot tell whether that model has changed, and will need --keep-stale or --redo-stale.`,
+        );
+      }
       const first = getOrCreate(this.#firstSeen, part, () => value);
       if (first === null || String(first) === String(value)) continue;
       this.#firstSeen.set(part, null);
@@ -132,11 +142,18 @@ export class Baseline {
     }
   }
 
+  /** No worker reports on such a model. */
+  #isUndeclared(part: string, made: Provenance): boolean {
+    return (
+      part.startsWith(MODEL_PREFIX) &&
+      !this.#declared.has(part) &&
+      made.graph === this.partsOn(this.manifest).graph
+    );
+  }
+
   /** A graph may call two versions of one model. */
   #isPinned(part: string): boolean {
-    return modelsIn(this.manifest.graph.body).some(
-      ({ name, version }) => version && part === MODEL_PREFIX + name,
-    );
+    return modelsIn(this.manifest).some(({ name, version }) => version && part === MODEL_PREFIX + name);
   }
 
   async #partsOf({ pipeline, fingerprint }: RunSpec): Promise<Provenance> {
@@ -167,6 +184,11 @@ export class Baseline {
       parts[part] === undefined && !(part === "code" && hasSameVersion(made, parts));
     return {
       parts,
+      partsBeside: (made) => {
+        let all = parts;
+        for (const part in made) if (this.#isUndeclared(part, made)) all = { ...all, [part]: UNDECLARED };
+        return all;
+      },
       whyUnknown(made) {
         for (const part in made) {
           const reason = isUnknown(part, made) ? reports.whyMissing(part) : undefined;
@@ -207,7 +229,7 @@ async function readReports(
   const { pipeline, fingerprint, graph } = manifest;
   const [deployment, health] = await Promise.all([Deployment.read(connection), connection.workers.health()]);
   const builds = deployment.plans.flatMap((plan) => (plan.fingerprint === fingerprint ? [plan.build] : []));
-  const models = new Map(modelsIn(graph.body).map((model) => [modelKey(model), model]));
+  const models = new Map(modelsIn(manifest).map((model) => [modelKey(model), model]));
   const entries = health.flat().filter((entry) => entry.fingerprint === fingerprint);
 
   const pairs: [string, string][] = [];

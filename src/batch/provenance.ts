@@ -5,6 +5,8 @@ import type { BatchOptions } from "./types.js";
 
 export const MODEL_PREFIX = "model/";
 export const SHARED_FILE_PREFIX = "input/";
+/** In place of the current version of a model that no step declares. It equals no version, so the result counts as stale. */
+export const UNDECLARED = "undeclared";
 
 /**
  * What produced a result, by part. A part that is unknown, or that the run did not use, is omitted.
@@ -56,6 +58,8 @@ export function describeChange(part: string, made: Provenance, now: Provenance):
   if (part === "encoding") return `the encoding (${before}, now ${after})`;
   if (part === "input") return "the shared input";
   if (part.startsWith(SHARED_FILE_PREFIX)) return `the shared input's file ${named(SHARED_FILE_PREFIX)}`;
+  if (part.startsWith(MODEL_PREFIX) && after === UNDECLARED)
+    return `perhaps model ${named(MODEL_PREFIX)} (it cannot be checked until a step lists it in its option models)`;
   if (part.startsWith(MODEL_PREFIX)) return `model ${named(MODEL_PREFIX)} (${before}, now ${after})`;
   if (part.startsWith(WEIGHTS_PREFIX)) return `the weights in ${named(WEIGHTS_PREFIX)}`;
   if (part.startsWith(RESOURCE_PREFIX)) return `resource ${named(RESOURCE_PREFIX)}`;

@@ -188,21 +188,31 @@ export class Resume {
     }
     let now = (this.#now ??= await this.#baseline.current());
     // Which lines to redo cannot be settled later, since a source may be read only once.
-    if (this.#options.redoStale && now.whyUnknown(made) && changedParts(made, now.parts).length === 0)
+    if (
+      this.#options.redoStale &&
+      now.whyUnknown(made) &&
+      changedParts(made, now.partsBeside(made)).length === 0
+    )
       now = this.#now = await this.#baseline.waitUntilKnown(made);
     const { refused = [], kept, redo } = this.#staleCheck(batch, made);
     if (!redo) review.unknown ??= now.whyUnknown(made);
     if (refused.length > 0) review.refused++;
     for (const part of refused)
-      if (!review.changes.has(part)) review.changes.set(part, describeChange(part, made, now.parts));
-    if (kept !== undefined && changedParts(made, now.parts).length > 0) review.kept++;
+      if (!review.changes.has(part))
+        review.changes.set(part, describeChange(part, made, now.partsBeside(made)));
+    if (kept !== undefined && changedParts(made, now.partsBeside(made)).length > 0) review.kept++;
     review.changesFile ||= kept !== batch.kept || redo !== batch.redo;
     review.reopensInputs ||= redo === true && !batch.redo;
   }
 
   #staleCheck(batch: BatchFields, made: Provenance): StaleCheck {
     const now = this.#now!;
-    return checkStale({ ...batch, made }, now.parts, now.whyUnknown(made) === undefined, this.#options);
+    return checkStale(
+      { ...batch, made },
+      now.partsBeside(made),
+      now.whyUnknown(made) === undefined,
+      this.#options,
+    );
   }
 
   #withChoice(batch: BatchFields): BatchFields {

@@ -19,6 +19,8 @@ export interface StepEntry extends Writable<StepProfile> {
   /** Whether it is among the first executions of its step, which alone get spans and are listed. */
   readonly early: boolean;
   readonly listed: boolean;
+  /** Set if the step calls models. Its success would not otherwise stop those that it did not await. */
+  cancelCalls: (() => void) | undefined;
 }
 
 export type JobFacts = Pick<
@@ -87,10 +89,17 @@ export class JobRecorder {
     }
   }
 
-  start(step: string, kind: Node["kind"], index: readonly number[], after: string | undefined): StepEntry {
+  /** A model call inside a step is early only if that step is. */
+  start(
+    step: string,
+    kind: Node["kind"],
+    index: readonly number[],
+    after: string | undefined,
+    mayBeEarly = true,
+  ): StepEntry {
     const earlier = this.#executions.get(step) ?? 0;
     this.#executions.set(step, earlier + 1);
-    const early = earlier < MAX_LISTED;
+    const early = mayBeEarly && earlier < MAX_LISTED;
     const entry = this.entry(step, kind, index, after, early);
     if (entry.listed) this.#steps.push(entry);
     return entry;
@@ -122,6 +131,7 @@ export class JobRecorder {
       running: true,
       early,
       listed: early && this.#kept,
+      cancelCalls: undefined,
     };
   }
 

@@ -1,12 +1,12 @@
 /** The public types of `p`, the builder. builder.ts implements it. */
 
 import type * as z from "zod";
-import type { Datatype, Shape, Tensor } from "../core/tensor/tensor.js";
 import type { Duration } from "../core/util/duration.js";
 import type { Finished, GuardContext, ItemResult, StepContext } from "./context.js";
 import type { Pipeline } from "./graph.js";
-import type { Model, OutputsOf, TensorSpec, TensorSpecs } from "./model.js";
-import type { InferParameters, MapOptions, NodeOptions, Sequence } from "./options.js";
+import type { InputProblems } from "./input-problems.js";
+import type { Model, OutputsOf } from "./model.js";
+import type { InferParameters, MapOptions, NodeOptions, Sequence, StepOptions } from "./options.js";
 import type { Arg, Ref, RefTo, Resolved } from "./ref.js";
 
 type Truthy<T> = Exclude<T, false | 0 | 0n | "" | null | undefined>;
@@ -70,7 +70,7 @@ export interface Builder<Resources = unknown> {
     name: string,
     args: Args,
     run: (args: Resolved<Args>, context: StepContext<Resources>) => Value,
-    options?: NodeOptions<NoInfer<Awaited<Value>>>,
+    options?: StepOptions<NoInfer<Awaited<Value>>>,
   ): Ref<Awaited<Value>>;
 
   /**
@@ -254,7 +254,7 @@ export interface PipelineBuilder<Resources = unknown, Output = never> extends Bu
     name: string,
     args: Args,
     run: (args: Resolved<Args>, context: GuardContext<Resources, Output>) => Value,
-    options?: NodeOptions<NoInfer<Exclude<Awaited<Value>, Finished>>>,
+    options?: StepOptions<NoInfer<Exclude<Awaited<Value>, Finished>>>,
   ): Ref<Exclude<Awaited<Value>, Finished>>;
 }
 
@@ -277,46 +277,8 @@ type SplitResult<Branches> = Branches[keyof Branches] extends { run: (p: never) 
  * Checks a model call at compile time. It is `Inputs` if they fit the model, and otherwise a sentence, which the
  * compiler then shows as the expected type.
  */
-type Wired<Step extends string, M extends Model, Inputs> = [
-  Problems<M["inputs"], NonNullable<M["optionalInputs"]>, Resolved<Inputs>>,
-] extends [never]
+type Wired<Step extends string, M extends Model, Inputs> = [InputProblems<M, Resolved<Inputs>>] extends [
+  never,
+]
   ? Inputs
-  : `Step ${Step}: ${Problems<M["inputs"], NonNullable<M["optionalInputs"]>, Resolved<Inputs>>}`;
-
-type Problems<Specs extends TensorSpecs, Optional extends TensorSpecs, Given> = string extends keyof Specs
-  ? never
-  :
-      | {
-          [Name in keyof Specs & string]: Name extends keyof Given
-            ? InputProblem<Name, Specs[Name], Given[Name]>
-            : `the model's input ${Name} is missing`;
-        }[keyof Specs & string]
-      | {
-          [Name in keyof Optional & keyof Given & string]: InputProblem<
-            Name,
-            Optional[Name],
-            Exclude<Given[Name], undefined>
-          >;
-        }[keyof Optional & keyof Given & string]
-      | (string extends keyof Given
-          ? never
-          : `the model has no input ${Exclude<keyof Given & string, keyof Specs | keyof Optional>}`);
-
-type InputProblem<Name extends string, Spec extends TensorSpec, Given> = [Given] extends [Tensor]
-  ?
-      | DatatypeProblem<Name, Spec["datatype"], Given["datatype"]>
-      | RankProblem<Name, Spec["shape"], Given["shape"]>
-  : `input ${Name} must be a Tensor of ${Spec["datatype"]}`;
-
-/** A datatype or rank that the types leave open is checked at run time instead. */
-type DatatypeProblem<Name extends string, Wanted extends Datatype, Given extends Datatype> = [
-  Wanted & Given,
-] extends [never]
-  ? `input ${Name} must be ${Wanted}, but is ${Given}`
-  : never;
-
-type RankProblem<Name extends string, Wanted extends Shape, Given extends Shape> = [
-  Wanted["length"] & Given["length"],
-] extends [never]
-  ? `input ${Name} must have rank ${Wanted["length"]}, but has rank ${Given["length"]}`
-  : never;
+  : `Step ${Step}: ${InputProblems<M, Resolved<Inputs>>}`;

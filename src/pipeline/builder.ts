@@ -22,8 +22,8 @@ import {
   type StepDetail,
   type StreamDetail,
 } from "./graph.js";
-import { allOutputs, type Model } from "./model.js";
-import type { MapOptions, NodeOptions, Sequence } from "./options.js";
+import { allOutputs, isModelDeclaration, type Model } from "./model.js";
+import type { MapOptions, NodeOptions, Sequence, StepOptions } from "./options.js";
 import { createRef, slotsOf, type Template, targetOf, toTemplate, uniqueSlots } from "./ref.js";
 import { type Refuse, roundsOf, sleepTimeOf, waitKeyOf, waitTimeOf } from "./settings.js";
 
@@ -86,15 +86,23 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
     }
   }
 
-  step(name: string, args: unknown, run: StepDetail["run"], options?: Options): unknown {
-    return this.#add(name, args, options, (path) => ({ kind: "step", run: callable(path, run) }));
+  step(name: string, args: unknown, run: StepDetail["run"], options?: StepOptions<unknown>): unknown {
+    return this.#add(name, args, options, (path) => ({
+      kind: "step",
+      run: callable(path, run),
+      models: listedModels(path, options),
+    }));
   }
 
-  guard(name: string, args: unknown, run: GuardDetail["run"], options?: Options): unknown {
+  guard(name: string, args: unknown, run: GuardDetail["run"], options?: StepOptions<unknown>): unknown {
     if (this.#prefix !== "") {
       throw definitionError(`Guard "${this.#prefix}${name}" is not at the top level. Use p.when there.`);
     }
-    const value = this.#add(name, args, options, (path) => ({ kind: "guard", run: callable(path, run) }));
+    const value = this.#add(name, args, options, (path) => ({
+      kind: "guard",
+      run: callable(path, run),
+      models: listedModels(path, options),
+    }));
     this.#lastGuard = name;
     return value;
   }
@@ -329,8 +337,14 @@ function callable<F>(path: string, candidate: F): F {
 }
 
 function declared(path: string, model: Model): Model {
-  if (typeof model?.name === "string" && model.inputs !== undefined) return model;
+  if (isModelDeclaration(model)) return model;
   throw definitionError(`Step "${path}" needs a model declared with model(name, { inputs, outputs }).`);
+}
+
+function listedModels(path: string, options: StepOptions<unknown> | undefined): readonly Model[] {
+  const { models = [] } = options ?? {};
+  if (Array.isArray(models) && models.every(isModelDeclaration)) return [...models];
+  return refuser(path)("needs models to be a list of what model(name, { inputs, outputs }) returns");
 }
 
 /** Maps a key to a branch. The hash includes `name`, so that two splits on one key are independent. */

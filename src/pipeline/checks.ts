@@ -9,6 +9,8 @@ import type { MapOptions } from "./options.js";
 const NODE_OPTIONS = ["lane", "checkpoint", "emit", "retry", "timeout"];
 const CALL_OPTIONS = ["parameters", "sequence"];
 const OPTIONS_BY_KIND: Partial<Record<NodeKind, readonly string[]>> = {
+  step: [...NODE_OPTIONS, "models"],
+  guard: [...NODE_OPTIONS, "models"],
   infer: [...NODE_OPTIONS, ...CALL_OPTIONS],
   stream: [...NODE_OPTIONS, ...CALL_OPTIONS, "map", "reduce"],
   map: [...NODE_OPTIONS, "concurrency", "spread", "onError"],

@@ -1,6 +1,9 @@
 /** What steps, guards and `onEnd` receive at run time. */
 
 import type { ErrorInfo } from "../core/errors.js";
+import type { InputProblems } from "./input-problems.js";
+import type { Model, OutputsOf } from "./model.js";
+import type { ModelCallOptions } from "./options.js";
 
 /** The second argument of a step's function. */
 export interface StepContext<Resources = unknown> {
@@ -24,6 +27,18 @@ export interface StepContext<Resources = unknown> {
   readonly resources: Resources;
   /** Emits a `step.partial` event with this value, which must be serialisable. */
   readonly emit: (value: unknown) => void;
+  /**
+   * Calls a model, as `p.infer` does, for a step that decides as it runs what to call or how often. The call ends with
+   * the step, and its inputs must not change until it settles. List the model in the step's option `models`.
+   *
+   * @example
+   * p.step("classify", { pixels }, (inputs, { infer }) => infer(classifier, inputs), { models: [classifier] });
+   */
+  readonly infer: <M extends Model, Inputs>(
+    model: M,
+    inputs: [InputProblems<M, Inputs>] extends [never] ? Inputs : InputProblems<M, Inputs>,
+    options?: ModelCallOptions,
+  ) => Promise<OutputsOf<M>>;
 }
 
 /** The second argument of a guard's function. */
@@ -53,7 +68,7 @@ export type Outcome<Output = unknown> =
 
 /** The second argument of a pipeline's `onEnd`. */
 export interface EndContext<Resources = unknown>
-  extends Omit<StepContext<Resources>, "emit" | "submittedAt"> {
+  extends Omit<StepContext<Resources>, "emit" | "infer" | "submittedAt"> {
   /** The labels that the run was submitted with. */
   readonly labels: Readonly<Record<string, string>>;
 }

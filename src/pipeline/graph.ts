@@ -63,11 +63,14 @@ interface NodeSettings extends NodeOptions<unknown> {
 export interface StepDetail {
   readonly kind: "step";
   readonly run: (args: unknown, context: StepContext) => unknown;
+  /** Those that it says it calls. They are no part of the fingerprint. */
+  readonly models: readonly Model[];
 }
 
 export interface GuardDetail {
   readonly kind: "guard";
   readonly run: (args: unknown, context: GuardContext) => unknown;
+  readonly models: readonly Model[];
 }
 
 /** Its `args` are `{inputs, parameters, sequence}`, as are a stream's. */
@@ -231,7 +234,9 @@ export function nodesByPath({ nodes }: Block, prefix = ""): [string, Node][] {
 }
 
 export function modelsOf(nodes: readonly Node[], enter = blocksOf): Model[] {
-  return [...new Set(allNodes(nodes, enter).flatMap((node) => ("model" in node ? [node.model] : [])))];
+  const own = (node: Node): readonly Model[] =>
+    "model" in node ? [node.model] : "models" in node ? node.models : [];
+  return [...new Set(allNodes(nodes, enter).flatMap(own))];
 }
 
 /** The models that have no fallback. */
@@ -255,7 +260,7 @@ declare const signature: unique symbol;
 export interface Pipeline<Input = unknown, Output = unknown> {
   /** The name that it is submitted and served under. */
   readonly name: string;
-  /** Every model that it calls, through called pipelines too. */
+  /** The models of its `p.infer` and `p.stream` nodes and of its steps' `models`, through called pipelines too. */
   readonly models: readonly Model[];
   readonly [signature]?: { readonly input: Input; readonly output: Output };
 }

@@ -90,7 +90,7 @@ export interface ModelOptions<
   readonly howToGet?: string;
 }
 
-/** What `model()` returns. Pass it to `p.infer` or `p.stream`. */
+/** What `model()` returns. Pass it to `p.infer`, `p.stream` or a step's `context.infer`. */
 export interface Model<
   I extends TensorSpecs = TensorSpecs,
   O extends TensorSpecs = TensorSpecs,
@@ -142,6 +142,11 @@ export function model<
     outputs: plainSpecs(name, "output", options.outputs),
     ...(optionalOutputs && { optionalOutputs: plainSpecs(name, "output", optionalOutputs) }),
   });
+}
+
+export function isModelDeclaration(value: unknown): value is Model {
+  const { name, inputs } = Object(value) as Partial<Model>;
+  return typeof name === "string" && inputs !== undefined;
 }
 
 /** Every declared output, the optional ones included. */

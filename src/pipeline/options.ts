@@ -1,6 +1,7 @@
 /** The options of nodes, model calls and pipelines. */
 
 import type { Duration } from "../core/util/duration.js";
+import type { Model } from "./model.js";
 
 /** Live runs go before runs of `"batch"` priority, both in job queues and at models. */
 export type Priority = "live" | "batch";
@@ -16,6 +17,14 @@ export interface Sequence {
   readonly start?: boolean;
   /** Marks its last call. */
   readonly end?: boolean;
+}
+
+/** The options of a step's `context.infer`. */
+export interface ModelCallOptions {
+  /** Triton request parameters. */
+  readonly parameters?: InferParameters;
+  /** The call's position in a sequence, for a stateful model. */
+  readonly sequence?: Sequence;
 }
 
 /** How a node is retried when it fails. */
@@ -44,6 +53,15 @@ export interface NodeOptions<Value = never> {
    * fallback can catch.
    */
   readonly timeout?: Duration;
+}
+
+/** The options of `p.step` and `p.guard`. */
+export interface StepOptions<Value> extends NodeOptions<Value> {
+  /**
+   * The models that it calls with `context.infer`, so that they are pulled, checked and watched as those of `p.infer`
+   * are. Any other is loaded at its first call, and a batch cannot tell whether it has changed.
+   */
+  readonly models?: readonly Model[];
 }
 
 /** The options of `p.map`. */

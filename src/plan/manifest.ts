@@ -6,7 +6,14 @@ import { type Graph, graphsIn, nodesByPath } from "../pipeline/graph.js";
 import type { Retention } from "../pipeline/options.js";
 import { SCHEMA_KIND } from "../pipeline/schemas.js";
 import { inputJsonSchema, type JsonSchema } from "./input-schema.js";
-import { type BlockOutline, fingerprintOf, type GraphOutline, outlineOf } from "./outline.js";
+import {
+  type BlockOutline,
+  fingerprintOf,
+  type GraphOutline,
+  type ModelOutline,
+  outlineModel,
+  outlineOf,
+} from "./outline.js";
 import { cutIntoStages, type Stage } from "./plan.js";
 
 const MANIFEST_VERSION = 1;
@@ -27,6 +34,8 @@ export interface Manifest {
   readonly hasEndHook: boolean;
   /** The names of its resources, and of those of the pipelines that it calls, if there are any. */
   readonly resources?: readonly string[];
+  /** The models in its steps' option `models`, which `graph` leaves out, if there are any. */
+  readonly stepModels?: readonly ModelOutline[];
   /** Its waits that have a key, which can be answered before they open. With no `key` here, the run computes it. */
   readonly keyedWaits?: readonly {
     readonly step: string;
@@ -52,6 +61,7 @@ export function manifestOf(graph: Graph): Manifest {
         ? [{ step, key: node.key === true ? undefined : node.key, answer: inputJsonSchema(node.answer) }]
         : [],
     );
+    const stepModels = new Set(nodes.flatMap(([, node]) => ("models" in node ? node.models : [])));
     manifest = {
       version: MANIFEST_VERSION,
       pipeline: graph.name,
@@ -64,12 +74,23 @@ export function manifestOf(graph: Graph): Manifest {
       retention: graph.retention,
       hasEndHook: graph.onEnd !== undefined,
       resources: resources.size > 0 ? [...resources] : undefined,
+      stepModels: stepModels.size > 0 ? Array.from(stepModels, outlineModel) : undefined,
       keyedWaits: keyedWaits.length > 0 ? keyedWaits : undefined,
       sources: Object.fromEntries(nodes.map(([path, node]) => [path, node.declaredAt])),
     };
     manifests.set(graph, manifest);
   }
   return manifest;
+}
+
+/** The models that a pipeline declares. One may be listed several times. */
+export function modelsIn({ graph, stepModels = [] }: Manifest): ModelOutline[] {
+  const inBlock = ({ nodes }: BlockOutline): ModelOutline[] =>
+    nodes.flatMap(({ model, blocks = [], calls }) => [
+      ...(model ? [model] : []),
+      ...[...blocks, ...(calls ? [calls.body] : [])].flatMap(inBlock),
+    ]);
+  return [...inBlock(graph.body), ...stepModels];
 }
 
 /**

@@ -33,7 +33,7 @@ export interface NodeOutline {
   readonly calls?: GraphOutline;
 }
 
-interface ModelOutline {
+export interface ModelOutline {
   readonly name: string;
   readonly version?: string;
   readonly inputs: TensorSpecs;
@@ -51,14 +51,6 @@ export function outlineOf(graph: Graph): GraphOutline {
 
 export function fingerprintOf(outline: GraphOutline): string {
   return sha256Hex(JSON.stringify(outline)).slice(0, 16);
-}
-
-/** The models that a block calls, once for each node that calls one. */
-export function modelsIn({ nodes }: BlockOutline): ModelOutline[] {
-  return nodes.flatMap(({ model, blocks = [], calls }) => [
-    ...(model ? [model] : []),
-    ...[...blocks, ...(calls ? [calls.body] : [])].flatMap(modelsIn),
-  ]);
 }
 
 function outlineBlock({ nodes, result }: Block): BlockOutline {
@@ -81,7 +73,7 @@ function outlineNode(node: Node): NodeOutline {
   };
 }
 
-function outlineModel({
+export function outlineModel({
   name,
   version,
   inputs,

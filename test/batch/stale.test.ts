@@ -205,6 +205,35 @@ describe("a resumed batch, in-process", () => {
     expect(await batch()).toMatchObject({ skipped: 3 });
   });
 
+  const asking = (models) =>
+    pipeline("asking", { input }, (p, { n }) => {
+      const ask = async (n, { infer }) =>
+        (await infer(sign, { x: new Tensor("FP32", [1, 1], Float32Array.of(n)) })).y.data[0];
+      return p.step("ask", n, ask, { models });
+    });
+  const holding = (operator) => ({
+    models: writeFiles(scratchDir(), { "sign/1/model.onnx": signFile(operator) }),
+  });
+
+  it("notices new weights of a model that a step lists", async () => {
+    const { deploy, batch, refused } = start();
+    await deploy(asking([sign]), holding("Identity"));
+    await batch();
+    expect(await batch()).toMatchObject({ skipped: 3 });
+    await deploy(asking([sign]), holding("Neg"));
+    expect(await refused()).toBe('the weights in "sign/1"');
+  });
+
+  it("does not vouch for a model that a step calls without listing it", async () => {
+    const { warnings, deploy, batch, refused } = start();
+    await deploy(asking([]), holding("Identity"));
+    await batch();
+    expect(warnings).toEqual([expect.stringContaining('calls model "sign" without listing it')]);
+    expect(await refused()).toContain('perhaps model "sign"');
+    await batch({ keepStale: true });
+    expect(await batch()).toMatchObject({ skipped: 3 });
+  });
+
   it("is not made stale by a gallery that it only adds to", async () => {
     const { deploy, batch } = start();
     await deploy(enrol, { options: { gallery: join(scratchDir(), "people.gallery") } });

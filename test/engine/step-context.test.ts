@@ -14,6 +14,7 @@ it("keeps every field of a step's context when it is spread", async () => {
     "attempt",
     "emit",
     "idempotencyKey",
+    "infer",
     "resources",
     "runId",
     "signal",

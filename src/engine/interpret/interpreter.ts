@@ -3,9 +3,7 @@
  * here. child-plans.ts runs those that hold a cut.
  */
 import { TensorlaneError } from "../../core/errors.js";
-import { deferredTensor, writerOf } from "../../core/tensor/deferred.js";
-import type { Tensor, Tensors } from "../../core/tensor/tensor.js";
-import { kindOf, mapValues } from "../../core/util/objects.js";
+import { kindOf } from "../../core/util/objects.js";
 import { clone, copyValue } from "../../core/value/copy.js";
 import { Finished, type ItemResult } from "../../pipeline/context.js";
 import {
@@ -14,28 +12,21 @@ import {
   type CallDetail,
   type FallbackDetail,
   type Graph,
-  type InferDetail,
   isLeaf,
   type LoopDetail,
   type MapDetail,
   type Node,
-  type StreamDetail,
 } from "../../pipeline/graph.js";
-import type { Model } from "../../pipeline/model.js";
-import type { InferParameters, Sequence } from "../../pipeline/options.js";
 import { fillTemplate, slotsOf } from "../../pipeline/ref.js";
 import { type Refuse, roundsOf } from "../../pipeline/settings.js";
 import { FatalError } from "../errors.js";
-import { checkedInputs, type ModelCall, type ModelReply } from "../ports/inference.js";
 import { measureValue } from "../profile-recorder.js";
-import { weightsPart } from "../record.js";
-import { callTrace } from "../tracing.js";
+import { AttemptContext } from "./attempt-context.js";
+import { infer, stream } from "./model-calls.js";
 import { parseInput, parseOutput } from "./schemas.js";
 import {
   type Attempt,
-  AttemptContext,
   copierFor,
-  logPartial,
   logSkipped,
   runNode,
   type Scope,
@@ -332,61 +323,4 @@ export function parseResult(graph: Graph, result: unknown, isShared: boolean): P
     graph,
     copyValue(result, (part) => (isShared ? part.copy().value : part.original())),
   );
-}
-
-async function infer({ model, outputs }: InferDetail, args: unknown, current: Attempt): Promise<Tensors> {
-  const reply = await current.scope.task.host.inference.infer({ ...toCall(model, args, current), outputs });
-  return accept(model, reply, current);
-}
-
-async function stream(
-  { model, map, reduce }: StreamDetail,
-  args: unknown,
-  current: Attempt,
-): Promise<unknown> {
-  const parts: unknown[] = [];
-  for await (const reply of current.scope.task.host.inference.stream(toCall(model, args, current))) {
-    const outputs = accept(model, reply, current);
-    const part = map === undefined ? outputs : await map(outputs);
-    logPartial(current, part);
-    parts.push(part);
-  }
-  return reduce === undefined ? parts : reduce(parts);
-}
-
-function accept(
-  { name }: Model,
-  { outputs, version, weights, request }: ModelReply,
-  { scope, entry }: Attempt,
-): Tensors {
-  entry.model = { name, version, batchSize: request?.batchSize, waitMs: request?.waitMs };
-  scope.task.models.set(`${name}/${version}`, [name, version]);
-  if (weights !== undefined && scope.task.spec.priority === "batch") {
-    const part = weightsPart(name, version);
-    scope.task.models.set(`${part}/${weights}`, [part, weights]);
-  }
-  return outputs;
-}
-
-function toCall(model: Model, args: unknown, { scope, step, entry }: Attempt): ModelCall {
-  const { inputs, parameters, sequence } = args as {
-    inputs: unknown;
-    parameters?: InferParameters;
-    sequence?: Sequence;
-  };
-  return {
-    model,
-    inputs: mapValues(checkedInputs(model, inputs, `Step "${step}"`), keepDeferred),
-    parameters,
-    sequence,
-    signal: scope.lifetime.signal,
-    priority: scope.task.spec.priority,
-    trace: callTrace(scope, entry),
-  };
-}
-
-/** A server in this process reads `data`. The run's own tensor must stay unwritten, or each later reader would copy it. */
-function keepDeferred(tensor: Tensor): Tensor {
-  const write = writerOf(tensor);
-  return write === undefined ? tensor : deferredTensor(tensor.shape, write);
 }

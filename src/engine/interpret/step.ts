@@ -1,8 +1,8 @@
-/** What every node has in common, whatever its kind: attempts, timeouts, events and the `ctx` of a step's function. */
+/** What every node has in common, whatever its kind: attempts, timeouts and events. */
 import { type ErrorCode, messageOf, TensorlaneError } from "../../core/errors.js";
 import { backoffDelay } from "../../core/util/async.js";
 import type { Lifetime } from "../../core/util/lifetime.js";
-import { Finished, type StepContext } from "../../pipeline/context.js";
+import { Finished } from "../../pipeline/context.js";
 import { type Graph, isLeaf, type Node } from "../../pipeline/graph.js";
 import { delayAskedBy, FatalError, Interruption } from "../errors.js";
 import type { StepEventDetail } from "../events.js";
@@ -33,6 +33,9 @@ const MAX_DEFERRALS = 1000;
 
 /** Nodes that have hit an outage in this process. They get copies, so that they can be repeated in place. */
 const metOutage = new WeakSet<Node>();
+
+/** The outages that a model call has waited for in vain, and then thrown to its step. */
+export const waitedOut = new WeakSet<Error>();
 
 /** The settings and services of a worker that steps use. */
 export interface StepHost {
@@ -106,6 +109,8 @@ export interface Attempt extends StepSite {
   readonly isRepeat: boolean;
   /** Set once the node's function has its arguments. */
   copier: ArgumentCopier | undefined;
+  /** Set once its function has called a model: what ends those calls, and whether one has been answered. */
+  calls?: { readonly lifetime: Lifetime; hasAnswer: boolean };
 }
 
 export type Evaluate = (node: Node, current: Attempt) => unknown;
@@ -130,6 +135,7 @@ export async function runNode(node: Node, scope: Scope, evaluate: Evaluate, afte
     entry.attempts = tries;
     try {
       const value = await traceStep(site, entry, () => runAttempt(node, site, entry, evaluate));
+      entry.cancelCalls?.();
       const logging = logCompleted(node, site, value, recorder.now() - entry.startedAt);
       if (logging !== undefined) await logging;
       if (isLeaf(node) && entry.listed)
@@ -178,7 +184,7 @@ export function logFailure(
 }
 
 /** Waits for an error's `retryAfter`, in place or by releasing the task. The step has already `waited` in place for that long. */
-async function waitAsAsked(
+export async function waitAsAsked(
   scope: Scope,
   delay: number,
   error: TensorlaneError,
@@ -283,14 +289,12 @@ export function runAttempt(
   return retryWhileUnavailable(once, {
     lifetime,
     maxWait,
-    // A step inside this node has already waited.
-    exempt: (error) => error.step !== undefined && !isLeaf(node),
+    // A step or a model call inside this node has already waited.
+    exempt: (error) => (error.step !== undefined && !isLeaf(node)) || waitedOut.has(error),
     onWait(error) {
       if (current?.emitted)
         logStep(site, { type: "step.retried", error: attributeToStep(error, node, site.step).toJSON() });
-      task.events.waiting(error.toJSON().message, site.step);
-      const reason = "model" in node ? error.message : undefined;
-      task.recorder.observe?.({ type: "outage", step: site.step, reason });
+      reportOutage(task, site.step, error, "model" in node ? error.message : undefined);
       const asked = delayAskedBy(error);
       if (maxWait === "park" && asked === undefined) return;
       metOutage.add(node);
@@ -303,6 +307,17 @@ export function runAttempt(
       waited += delay;
     },
   });
+}
+
+/** `reason` is for the worker's log, which takes only a model's words. */
+export function reportOutage(
+  task: TaskContext,
+  step: string,
+  error: TensorlaneError,
+  reason: string | undefined,
+): void {
+  task.events.waiting(error.toJSON().message, step);
+  task.recorder.observe?.({ type: "outage", step, reason });
 }
 
 export function siteOf(node: Node, scope: Scope, tries = 1): StepSite {
@@ -346,39 +361,6 @@ export function logPartial(current: Attempt, value: unknown): void {
     if (cause instanceof TensorlaneError)
       throw new FatalError(cause.code, cause.message, { step: current.step });
     throw cause;
-  }
-}
-
-/** The `ctx` of a step's function. Every field is its own, so that it can be spread. */
-export class AttemptContext implements StepContext {
-  /** One getter for all: an object literal with its own takes V8's slow path. */
-  static readonly #lazySignal: PropertyDescriptor = {
-    enumerable: true,
-    get(this: AttemptContext): AbortSignal {
-      return this.#lifetime.signal;
-    },
-  };
-
-  declare readonly signal: AbortSignal;
-  readonly runId: string;
-  readonly attempt: number;
-  readonly idempotencyKey: string;
-  readonly submittedAt: number;
-  readonly resources: unknown;
-  readonly emit: (value: unknown) => void;
-  readonly #lifetime: Lifetime;
-
-  constructor(current: Attempt) {
-    const { task, graph, lifetime, index } = current.scope;
-    this.runId = task.spec.id;
-    this.attempt = current.attempt;
-    this.idempotencyKey = `${task.spec.id}/${current.step}${index.length === 0 ? "" : `/$${index.join(".")}`}`;
-    this.submittedAt = task.submittedAt;
-    this.resources = task.resources.get(graph);
-    // An arrow function here would go in the old generation, and keep the step's values with it.
-    this.emit = logPartial.bind(undefined, current);
-    this.#lifetime = lifetime;
-    Object.defineProperty(this, "signal", AttemptContext.#lazySignal);
   }
 }
 

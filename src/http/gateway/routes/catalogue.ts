@@ -6,8 +6,7 @@ import { Deployment } from "../../../engine/deployment.js";
 import type { JobCounts, QueueId } from "../../../engine/ports/backend.js";
 import { healthOf } from "../../../observe/model-health.js";
 import { describePlan } from "../../../plan/description.js";
-import type { Manifest } from "../../../plan/manifest.js";
-import { modelsIn } from "../../../plan/outline.js";
+import { type Manifest, modelsIn } from "../../../plan/manifest.js";
 import type { Service } from "../service.js";
 
 export async function listPipelines(c: Context, service: Service): Promise<Response> {
@@ -34,9 +33,9 @@ export async function countQueues(service: Service, manifests: readonly Manifest
 
 export async function listModels(c: Context, service: Service): Promise<Response> {
   const users = new Map<string, Set<string>>();
-  for (const { pipeline, graph } of await service.manifests()) {
-    for (const declaration of modelsIn(graph.body).map((model) => JSON.stringify(model))) {
-      users.set(declaration, (users.get(declaration) ?? new Set<string>()).add(pipeline));
+  for (const manifest of await service.manifests()) {
+    for (const declaration of modelsIn(manifest).map((model) => JSON.stringify(model))) {
+      users.set(declaration, (users.get(declaration) ?? new Set<string>()).add(manifest.pipeline));
     }
   }
   const reports = await service.runtime.connection.workers.health();

@@ -6,7 +6,7 @@ import type { Context } from "hono";
 import { hasEnded, RUN_STATUSES } from "../../../engine/record.js";
 import { METRICS_TYPE } from "../../../observe/metrics-port.js";
 import { healthOf } from "../../../observe/model-health.js";
-import { modelsIn } from "../../../plan/outline.js";
+import { modelsIn } from "../../../plan/manifest.js";
 import type { Service } from "../service.js";
 import { countQueues } from "./catalogue.js";
 
@@ -48,8 +48,9 @@ async function deploymentMetrics(service: Service): Promise<string> {
   const outcomes = manifests.flatMap(({ pipeline }) =>
     OUTCOMES.map((outcome): Sample => [{ pipeline, outcome }, ended.get(`${pipeline} ${outcome}`) ?? 0]),
   );
-  const models = manifests.flatMap(({ pipeline, graph }) =>
-    modelsIn(graph.body).flatMap((model): Sample[] => {
+  const models = manifests.flatMap((manifest) =>
+    modelsIn(manifest).flatMap((model): Sample[] => {
+      const { pipeline } = manifest;
       const { status } = healthOf(model, new Set([pipeline]), reports);
       return status === "unknown" ? [] : [[{ pipeline, model: model.name }, Number(status === "ready")]];
     }),

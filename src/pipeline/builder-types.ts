@@ -41,7 +41,7 @@ interface LoopOptions<State, Args> extends NodeOptions<State> {
 }
 
 interface WaitOptions<Answer extends z.ZodType, Otherwise>
-  extends Omit<NodeOptions<NoInfer<z.output<Answer> | Resolved<Otherwise>>>, "timeout"> {
+  extends Omit<NodeOptions<NoInfer<Answered<Answer, Otherwise>>>, "timeout"> {
   /** Parses the answer. One that does not fit is refused, and the wait stays open. */
   readonly answer: Answer;
   /** The wait's id, which must be unique in the run. An answer to it may come before the wait opens. */
@@ -197,17 +197,22 @@ export interface Builder<Resources = unknown> {
 
   /**
    * Runs `body` again and again, each time on the state that it last returned. `round` counts from 0. With a `checkpoint`
-   * in the body, a crash repeats only the round that it interrupted.
+   * in the body, a crash repeats only the round that it interrupted. The state has the type of `initial`, so widen that
+   * where it says too little, as in `null as Draft | null` or `[] as string[]`.
    *
    * @example
    * const halved = p.loop("halve", amount, (p, n) => p.step("half", n, (n) => n / 2), { until: (n) => n < 1, max: 64 });
    */
-  loop<Initial, State = Widened<Resolved<Initial>>, const Args = undefined>(
+  loop<
+    Initial,
+    const Args = undefined, // It keeps a returned literal, such as `"done"`, from widening.
+    const Next extends DeepArg<StateOf<Initial>> = DeepArg<StateOf<Initial>>,
+  >(
     name: string,
     initial: Initial,
-    body: (p: Builder<Resources>, state: Ref<NoInfer<State>>, round: Ref<number>) => DeepArg<NoInfer<State>>,
-    options: LoopOptions<NoInfer<State>, Args>,
-  ): Ref<State>;
+    body: (p: Builder<Resources>, state: Ref<StateOf<Initial>>, round: Ref<number>) => Next,
+    options: LoopOptions<StateOf<Initial>, Args>,
+  ): Ref<StateOf<Initial>>;
 
   /**
    * Waits for someone to answer, with `run.answer`, and holds no worker meanwhile. `shown` is what they need to see, and
@@ -220,7 +225,7 @@ export interface Builder<Resources = unknown> {
     name: string,
     shown: unknown,
     options: WaitOptions<Answer, Otherwise>,
-  ): Ref<z.output<Answer> | Resolved<NoInfer<Otherwise>>>;
+  ): Ref<Answered<Answer, NoInfer<Otherwise>>>;
 
   /**
    * Returns `after`, once that is ready and `duration` has then passed. It holds no worker meanwhile. Only the nodes
@@ -237,8 +242,11 @@ export interface Builder<Resources = unknown> {
   ): Ref<Resolved<After>>;
 }
 
-/** A loop that starts from `0` or `false` has a state of `number` or `boolean`. */
-type Widened<T> = T extends string ? string : T extends number ? number : T extends boolean ? boolean : T;
+/** Only `initial` decides it. The conditional blocks inference as `NoInfer` would, but leaves no trace in messages. */
+type StateOf<Initial> = [Initial] extends [unknown] ? Resolved<Initial> : never;
+
+/** An `otherwise` that fits the schema adds nothing, so that all the answer's fields can be read. */
+type Answered<Answer, Otherwise> = z.output<Answer> | Exclude<Resolved<Otherwise>, z.output<Answer>>;
 
 /** The builder at the top level of a pipeline, which also has `guard`. */
 export interface PipelineBuilder<Resources = unknown, Output = never> extends Builder<Resources> {

@@ -37,7 +37,7 @@ type WaitOptions = Omit<Options, "timeout"> &
 
 interface Draft {
   readonly paths: Set<string>;
-  readonly checkConditions: (build: Build) => void;
+  readonly checkConditions: (build: Build, references: number) => void;
   /** The builder whose function is running now. */
   active: BlockBuilder | undefined;
 }
@@ -67,7 +67,7 @@ class BlockBuilder implements Record<keyof PipelineBuilder, unknown> {
   /** With `fields`, the function gets those fields of the parameter, each as an argument. */
   build(build: Build, parameter: string, label: string, fields?: readonly string[]): Block {
     // Before it runs, since `while (ref)` would never end.
-    this.#draft.checkConditions(build);
+    this.#draft.checkConditions(build, fields?.length ?? 1);
     const outer = this.#draft.active;
     this.#draft.active = this;
     try {

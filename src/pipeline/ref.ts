@@ -16,7 +16,7 @@ export interface RefTo<T> {
  * A reference to a value that exists only while a run executes. Its fields are references too, and read as `?.` does.
  *
  * Pass it in a node's arguments, or return it from the builder. It throws if it is coerced, spread, iterated or used
- * outside its builder function. It has no value to test, so branch on it with `p.when`, and loop with `p.map`.
+ * outside its builder function. It has no value to test, so branch on it with `p.when`, and loop with `p.map` or `p.loop`.
  */
 export type Ref<T> = RefTo<T> & Fields<T>;
 
@@ -92,7 +92,7 @@ export function createRef<T>(target: RefTarget, outputs?: readonly string[]): Re
   const refuse = (action: string) => (): never => {
     checkInScope(target);
     throw definitionError(
-      `${target.label} is a reference to a value that does not exist yet, so it cannot be ${action}. Pass it in a step's arguments and use the value there, or loop over it with p.map.`,
+      `${target.label} is a reference to a value that does not exist yet, so it cannot be ${action}. Pass it in a step's arguments and use the value there, loop over it with p.map, or repeat with p.loop.`,
     );
   };
   const ref = new Proxy(

@@ -8,6 +8,7 @@ import { createRuntime, pipeline } from "../../src/index.js";
 /** Each case is the body of a builder, below this module. */
 const moduleOf = (bodies: string[]) => `
   const flag = Math.random() < 2, off = !flag, GOLD = "gold", ROLES = ["admin"], one = () => 1, seen = new Set();
+  const SCHEMA = { safeParseAsync: one };
   const keep = (...values) => values;
   function check(p, input) { return p.step("check", input, one); }
   function checks(p, input) { return { passed: check(p, input), count: 1 }; }
@@ -30,6 +31,18 @@ const moduleOf = (bodies: string[]) => `
   module.exports = [${bodies.map((body) => `(p, input) => { const ok = p.step("ok", input, one); ${body} }`).join()}];`;
 
 const REFUSED = [
+  "return p.loop('l', input, (p, state) => { if (state.done) return state; return p.step('s', state, one); }, { until: one, max: 3 });",
+  "return p.loop('l', 0, (p, state, round) => { if (round) return state; return 1; }, { until: one, max: 3 });",
+  "return p.loop('l', 0, (p, state, round) => (round === 0 ? 1 : state), { until: one, max: 3 });",
+  "return p.loop('l', 0, (p, state, round) => pay(p, round, state), { until: one, max: 3 });",
+  "return p.loop('l', input, (p, { best = 0 }) => ({ best }), { until: one, max: 3 });",
+  "return p.loop('l', 0, (p, state) => state, { until: one, max: 3 }) ? 1 : 2;",
+  "return p.loop('l', 0, (p, state) => state, { until: () => ok === true, max: 3 });",
+  "const verdict = p.wait('w', input, { answer: SCHEMA }); if (verdict.approved) return 1;",
+  "return p.wait('w', input, { answer: SCHEMA }) ?? 'nobody';",
+  "return p.sleep('s', 1, ok) && 1;",
+  "return !p.group('g', () => ok);",
+  "return p.group('g', (p) => (check(p, input) ? 1 : 2));",
   'if (ok) return "PAID"; return "DECLINED";',
   "return ok ? 1 : 2;",
   "return !ok;",
@@ -105,6 +118,13 @@ const REFUSED_UNLESS_MINIFIED = [
 ];
 
 const VALID = [
+  "return p.loop('l', input, (p, state) => state, { until: (state, args) => state.done || !args.n || state.n === 3, max: 3, args: input });",
+  "return p.loop('l', input, (p, state) => state, { until({ done = false }) { if (done) return true; }, max: input.n });",
+  "const until = (ok) => (ok ? true : isGold(ok)); return p.loop('l', ok, (p, state) => state, { until, max: 3 });",
+  "return p.loop('l', 0, (p, state, round) => p.step('s', { state, round }, ({ state, round }) => (round ? state : 1)), { until: one, max: 3 });",
+  "return p.loop('l', 0, (p, state, round, size = 3) => (size ? round : state), { until: one, max: 3 });",
+  "return p.map('m', input, (p, item, size = 3) => (size ? item : 0));",
+  "return p.wait('w', input, { answer: SCHEMA, emit: (verdict) => (verdict ? 1 : 2) });",
   "if (flag) return ok; return off ? input : input.n;",
   "return flag && p.step('a', {}, one);",
   "return (flag && ok) || input.n;",
@@ -224,6 +244,14 @@ it("names the reference and the test, and p.when then gives the right answer", a
   const runtime = createRuntime();
   expect(await runtime.run(fixed, { amount: 500 })).toBe("DECLINED");
   await runtime.close();
+});
+
+it("points from a while to p.loop", () => {
+  const build = (p, input) => {
+    let state = input;
+    while (!state.done) state = p.step("again", state, (state) => state);
+  };
+  expect(() => pipeline("while", { input: z.any() }, build)).toThrow("repeat with p.loop");
 });
 
 it("defines a builder whose source cannot be read", () => {

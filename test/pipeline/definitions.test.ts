@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import * as z from "zod";
-import { createRuntime, model, pipeline, tensor } from "../../src/index.js";
+import { createRuntime, model, pipeline, plan, tensor } from "../../src/index.js";
 
 const input = z.object({ list: z.array(z.number()), n: z.number() });
 const define = (build) => () => pipeline("test", { input }, build);
@@ -75,6 +75,56 @@ it.each([
   expect(define(build)).toThrow(
     expect.objectContaining({ code: "invalid_definition", message: expect.stringContaining(message) }),
   );
+});
+
+const same = (_, state) => state;
+const rounds = { until: one, max: 3 };
+const answer = z.boolean();
+
+it.each([
+  [(p) => p.loop("l", 0, same), 'Step "l" needs max, the most rounds'],
+  [
+    (p) => p.loop("l", 0, same, { until: one, max: Number.POSITIVE_INFINITY }),
+    "to 1,000,000, but got Infinity",
+  ],
+  [(p) => p.loop("l", 0, same, { until: one, max: 0 }), "but got 0"],
+  [(p) => p.loop("l", 0, same, { max: 3 }), "needs until, such as"],
+  [(p, { n }) => p.loop("l", 0, same, { max: 3, until: n }), "needs until, such as"],
+  [(p) => p.loop("l", 0, same, { ...rounds, onMax: "stop" }), 'needs onMax to be "fail" or "return"'],
+  [(p) => p.loop("l", 0, same, { ...rounds, while: one }), 'has no option "while"'],
+  [(p) => p.loop("l", 0, undefined, rounds), "lacks a function"],
+  [(p) => p.loop("l", 0, (_p, _state, round) => round + 1, rounds), "l's round is a reference"],
+  [(p) => p.loop("l", 0, () => p.step("a", {}, one), rounds), "not the current one"],
+  [(p) => p.loop("l", 0, (p) => p.guard("g", {}, one), rounds), 'Guard "l/g" is not at the top level'],
+  [(p) => p.group("g", (p) => p.guard("g", {}, one)), 'Guard "g/g" is not at the top level'],
+  [(p) => p.group("g", one, { spread: true }), 'has no option "spread"'],
+  [(p) => p.wait("w", {}), 'Step "w" needs a zod schema for its answer'],
+  [(p) => p.wait("w", {}, { answer: { type: "boolean" } }), "needs a zod schema for its answer"],
+  [(p) => p.wait("w", {}, { answer, timeout: "2 days" }), 'but got "2 days". Give a number of milliseconds'],
+  [(p) => p.wait("w", {}, { answer, timeout: 0 }), "needs a timeout above 0"],
+  [(p) => p.wait("w", {}, { answer, key: "" }), "needs a key of 1 to 200"],
+  [(p) => p.wait("w", {}, { answer, default: false }), 'has no option "default"'],
+  [(p, { list }) => p.map("m", list, (p) => p.wait("w", {}, { answer, key: "k" })), 'Step "m/w" repeats'],
+  [
+    (p) => p.loop("l", 0, (p) => p.group("g", (p) => p.wait("w", {}, { answer, key: 1 })), rounds),
+    "constant key",
+  ],
+  [(p) => p.sleep("s"), 'Step "s" needs a duration'],
+  [(p) => p.sleep("s", "30"), 'but got "30"'],
+  [(p) => p.sleep("s", "4000d"), "up to 10 years"],
+  [(p) => p.sleep("s", 1, 0, { timeout: 5 }), 'has no option "timeout"'],
+  [(p) => p.step("a", {}, one, { timeout: "soon" }), "needs a timeout above 0"],
+  [(p) => p.step("a", {}, one, { retry: { attempts: 2, backoff: "1w" } }), "needs retry to be"],
+])("explains a wrong group, loop, wait or sleep: %#", (build, message) => {
+  expect(define(build)).toThrow(
+    expect.objectContaining({ code: "invalid_definition", message: expect.stringContaining(message) }),
+  );
+});
+
+it("refuses a cut inside more than 32 nodes", () => {
+  const nest = (p, depth) => (depth === 0 ? p.sleep("s", 1) : p.group("g", (p) => nest(p, depth - 1)));
+  expect(plan(define((p) => nest(p, 32))()).stages[1].kind).toBe("group");
+  expect(() => plan(define((p) => nest(p, 33))())).toThrow("flatten the pipeline");
 });
 
 it("explains a reference that a step closes over", async () => {

@@ -17,8 +17,11 @@ import { findTestOfReference } from "./reader.js";
 import { type Closure, describeSource, type Source } from "./state.js";
 import { parseFunction, sourceOf } from "./syntax.js";
 
-/** Returns a function that refuses a builder function of this pipeline if it tests a reference. */
-export function conditionChecker(pipeline: string, methods: readonly string[]): (build: unknown) => void {
+/** Returns a function that refuses a builder function if it tests a reference. `references` is how many follow its `p`. */
+export function conditionChecker(
+  pipeline: string,
+  methods: readonly string[],
+): (build: unknown, references: number) => void {
   const parsed = new Map<string, Omit<Source, "outer"> | null>();
   /** A loop creates many functions with the same source. */
   const checked = new Set<string>();
@@ -48,11 +51,13 @@ export function conditionChecker(pipeline: string, methods: readonly string[]): 
     };
   }
 
-  return (build) => {
+  return (build, references) => {
     const closure = open(build);
-    if (closure === undefined || checked.has(closure.scope.source.text)) return;
+    if (closure === undefined) return;
+    const key = `${references} ${closure.scope.source.text}`;
+    if (checked.has(key)) return;
     let callsOut = false;
-    const found = findTestOfReference(closure, {
+    const found = findTestOfReference(closure, references, {
       methods,
       open(code) {
         callsOut = true;
@@ -60,10 +65,10 @@ export function conditionChecker(pipeline: string, methods: readonly string[]): 
       },
     });
     // The same text may call other helpers next time.
-    if (!callsOut) checked.add(closure.scope.source.text);
+    if (!callsOut) checked.add(key);
     if (found === undefined) return;
     throw definitionError(
-      `Pipeline "${pipeline}" tests the reference ${excerpt(found.reference)} in ${excerpt(found.test)}. Its value does not exist while the builder runs, so every run would get the same answer. Branch with p.when, or pass it in a step's arguments and test the value there.`,
+      `Pipeline "${pipeline}" tests the reference ${excerpt(found.reference)} in ${excerpt(found.test)}. Its value does not exist while the builder runs, so every run would get the same answer. Branch with p.when, repeat with p.loop, or pass it in a step's arguments and test the value there.`,
     );
   };
 }

@@ -63,9 +63,13 @@ export interface Environment {
 }
 
 /** Reads a builder function, without running it, for a test of what is certain to be a reference. */
-export function findTestOfReference(build: Closure, environment: Environment): Finding | undefined {
+export function findTestOfReference(
+  build: Closure,
+  references: number,
+  environment: Environment,
+): Finding | undefined {
   try {
-    return new Reader(environment).read(build);
+    return new Reader(environment).read(build, references);
   } catch (error) {
     // The builder is too long or too deep, and later code might have ruled out what was found so far.
     if (error instanceof RangeError) return undefined;
@@ -86,8 +90,9 @@ class Reader {
     this.#environment = environment;
   }
 
-  read(build: Closure): Finding | undefined {
-    this.#escape(this.#run(build, [{ kind: "builder" }, this.#newReference()]));
+  read(build: Closure, references: number): Finding | undefined {
+    const given = Array.from({ length: references }, () => this.#newReference());
+    this.#escape(this.#run(build, [{ kind: "builder" }, ...given]));
     return this.#findings.first();
   }
 

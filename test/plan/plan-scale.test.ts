@@ -3,7 +3,8 @@ import { expect, it } from "vitest";
 import * as z from "zod";
 import { pipeline, plan } from "../../src/index.js";
 import { graphOf } from "../../src/pipeline/graph.js";
-import { describePlan, drawMermaid, drawText } from "../../src/plan/description.js";
+import { describePlan } from "../../src/plan/description.js";
+import { drawMermaid, drawText } from "../../src/plan/drawing.js";
 import { layOut } from "../../src/plan/layout.js";
 import { manifestOf } from "../../src/plan/manifest.js";
 

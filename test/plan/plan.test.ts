@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import * as z from "zod";
 import { model, pipeline, plan, tensor } from "../../src/index.js";
 import { graphOf } from "../../src/pipeline/graph.js";
-import { drawMermaid, drawText } from "../../src/plan/description.js";
+import { drawMermaid, drawText } from "../../src/plan/drawing.js";
 
 const input = z.object({ n: z.number() });
 const one = () => 1;

@@ -1,5 +1,5 @@
 import { graphOf } from "../../pipeline/graph.js";
-import { drawMermaid, drawText } from "../../plan/description.js";
+import { drawMermaid, drawText } from "../../plan/drawing.js";
 import { plan } from "../../plan/plan.js";
 import { readConfig } from "../config.js";
 import { print } from "../display/terminal.js";

@@ -24,7 +24,7 @@ export async function retryWhileUnavailable<T>(work: () => Promise<T>, policy: O
   const { lifetime, maxWait, also, exempt, onWait, waitAsAsked } = policy;
   let giveUpAt: number | undefined;
   for (let failures = 1; ; failures++) {
-    const startedAt = performance.now();
+    const startedAt = lifetime.time.monotonic();
     try {
       return await work();
     } catch (error) {
@@ -37,7 +37,7 @@ export async function retryWhileUnavailable<T>(work: () => Promise<T>, policy: O
         giveUpAt = undefined;
         continue;
       }
-      const now = performance.now();
+      const now = lifetime.time.monotonic();
       // A silent server takes seconds to fail, so do not start a try that would end too late.
       if (giveUpAt !== undefined && now + (now - startedAt) >= giveUpAt) throw error;
       onWait?.(error);

@@ -2,6 +2,7 @@
 import { byteLengthOf } from "../core/tensor/bytes.js";
 import { Tensor } from "../core/tensor/tensor.js";
 import { isPlainObject } from "../core/util/objects.js";
+import { REAL_TIME, type Time } from "../core/util/time.js";
 import { BlobValue } from "../core/value/blob.js";
 import type { Node } from "../pipeline/graph.js";
 import type { Observation } from "./ports/observer.js";
@@ -37,6 +38,7 @@ export class JobRecorder {
   readonly #startedAt: number;
   /** The wall clock can be set back, and has only whole milliseconds. */
   readonly #clockOffset: number;
+  readonly #time: Time;
   readonly #steps: StepEntry[] = [];
   readonly #executions = new Map<string, number>();
   readonly #unlisted = new Map<string, Writable<UnlistedSteps>>();
@@ -49,16 +51,17 @@ export class JobRecorder {
   #claimMs: number | undefined;
 
   /** Unless its profile is `kept`, it lists no step, and so none is measured. */
-  constructor(kept: boolean, loop: LoopClock | undefined, startedAt: number) {
+  constructor(kept: boolean, loop: LoopClock | undefined, startedAt: number, time = REAL_TIME) {
+    this.#time = time;
     this.#startedAt = startedAt;
-    this.#clockOffset = startedAt - performance.now();
+    this.#clockOffset = startedAt - time.monotonic();
     this.#kept = kept;
     this.#loop = kept ? loop : undefined;
     this.#loopAtStart = this.#loop?.mark() ?? 0;
   }
 
   now(): number {
-    return this.#clockOffset + performance.now();
+    return this.#clockOffset + this.#time.monotonic();
   }
 
   /** Waits that overlap count once. */

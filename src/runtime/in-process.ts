@@ -1,13 +1,14 @@
 /** The runtime with no backend: runs are stored, queued and worked on in this process. */
 
 import { MemoryBackend, type Parts } from "../backends/memory/backend.js";
-import { memoryRunStore } from "../backends/memory/run-store.js";
+import { type MemoryRunStore, memoryRunStore } from "../backends/memory/run-store.js";
 import { TensorlaneError } from "../core/errors.js";
 import { host } from "../core/host/index.js";
 import { settlesWithin } from "../core/util/async.js";
 import { PerRequest } from "../core/util/per-request.js";
 import type { Connection } from "../engine/ports/backend.js";
 import type { ServerStatistics } from "../engine/ports/inference.js";
+import type { RunRecord } from "../engine/record.js";
 import { cancelRun, expireIfOverdue, readState } from "../engine/run/lifecycle.js";
 import { abandonDelivery } from "../engine/run/webhook.js";
 import { graphOf, type Pipeline } from "../pipeline/graph.js";
@@ -19,6 +20,9 @@ import { WorkPool } from "./work-pool.js";
 
 const SWEEP_INTERVAL = 10_000;
 
+/** What the jobs in progress do. `paused` is that all only wait for a timer, as in a backoff. */
+type Activity = "none" | "paused" | "working";
+
 /**
  * On Node it has one worker. On workerd each request has its own, with its own queues, merged model calls and resources,
  * and all share the runs, their events and their idempotency keys. A request's resources are disposed of after 32 later
@@ -26,14 +30,21 @@ const SWEEP_INTERVAL = 10_000;
  */
 export class InProcess {
   readonly connection: Connection;
-  readonly #runs = memoryRunStore();
+  readonly #runs: MemoryRunStore;
   readonly #pipelines = new Set<Pipeline>();
   readonly #workers: PerRequest<LocalWorker>;
   readonly #onError: (error: Error) => void;
   #sweptAt = 0;
 
   constructor(options: RuntimeOptions, monitor: Monitor) {
-    const shared = { runs: this.#runs, queued: new Set<string>() };
+    const runs = memoryRunStore(options.harness);
+    this.#runs = runs;
+    const shared = {
+      runs,
+      queued: new Set<string>(),
+      isCurrent: runs.isCurrent,
+      time: options.harness?.time,
+    };
     const newWorker = (): LocalWorker => {
       const worker = new LocalWorker(shared, options, monitor);
       for (const pipeline of this.#pipelines) worker.serve(pipeline);
@@ -75,6 +86,14 @@ export class InProcess {
     return this.#workers.get().modelStatistics();
   }
 
+  unfinished(): RunRecord[] {
+    return this.#runs.unfinished();
+  }
+
+  activity(): Activity {
+    return this.#workers.get().activity();
+  }
+
   /** The build that a worker would give a plan that is served here. Only a batch needs it, so it is computed on demand. */
   async buildOf({ fingerprint }: Manifest): Promise<string | undefined> {
     const graph = [...this.#pipelines]
@@ -92,10 +111,10 @@ export class InProcess {
 
   /** A run that was stopped with its request would otherwise be kept for ever. */
   #expireAbandoned(): void {
-    const now = Date.now();
+    const now = this.connection.clock.now();
     if (now - this.#sweptAt < SWEEP_INTERVAL) return;
     this.#sweptAt = now;
-    for (const spec of this.#runs.unfinished()) {
+    for (const { spec } of this.#runs.unfinished()) {
       if (spec.deadline > now) continue;
       readState(this.connection, spec.id)
         .then((state) => expireIfOverdue(this.connection, state))
@@ -117,7 +136,7 @@ class LocalWorker {
   #busy = 0;
   #retired = false;
 
-  constructor(shared: Pick<Parts, "runs" | "queued">, options: RuntimeOptions, monitor: Monitor) {
+  constructor(shared: Omit<Parts, "onBusy">, options: RuntimeOptions, monitor: Monitor) {
     const { onError } = monitor;
     const onBusy = host.waitUntil && (() => this.#busyUntil(this.#backend.jobs.idle()));
     this.#backend = new MemoryBackend(options.maxDepth, { ...shared, onBusy });
@@ -148,6 +167,12 @@ class LocalWorker {
     return this.#pool.modelStatistics();
   }
 
+  activity(): Activity {
+    const { running } = this.#backend.jobs;
+    if (running === 0) return "none";
+    return running === this.#pool.pausedTasks() ? "paused" : "working";
+  }
+
   /** Call it when a run has failed or was cancelled. */
   onStop(runId: string): void {
     this.#backend.onStop(runId);
@@ -166,13 +191,14 @@ class LocalWorker {
   async close(timeout: number): Promise<void> {
     const { runs, jobs } = this.#backend;
     const { sender } = this.#pool;
+    const now = this.connection.clock.now();
     if (sender !== undefined) {
-      sender.retryOnlyBefore(Date.now() + Math.min(timeout, DEFAULT_DRAIN));
+      sender.retryOnlyBefore(now + Math.min(timeout, DEFAULT_DRAIN));
       jobs.promoteDelayed();
     }
-    // A run that sleeps or waits for longer would only use up the time.
-    if (!(await settlesWithin(timeout, jobs.idle(Date.now() + timeout))) || jobs.hasSleepers) {
-      for (const spec of runs.unfinished()) {
+    // A run that only sleeps or waits, or is put off for longer, would use up the time.
+    if (!(await settlesWithin(timeout, jobs.idle(now + timeout))) || jobs.hasSleepers) {
+      for (const { spec } of runs.unfinished()) {
         await cancelRun(this.connection, spec, "The runtime was closed before the run ended.");
       }
       await settlesWithin(END_HOOK_GRACE, jobs.idle());

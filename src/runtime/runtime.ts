@@ -184,6 +184,11 @@ export class RuntimeImpl implements Runtime {
     return this.#monitor;
   }
 
+  /** Whether a run is still being submitted. */
+  get hasPendingCalls(): boolean {
+    return this.#pending.size > 0;
+  }
+
   /** Undefined with a backend. */
   get local(): InProcess | undefined {
     return this.#local;

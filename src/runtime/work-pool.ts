@@ -112,6 +112,10 @@ export class WorkPool {
     return this.#inference.statistics();
   }
 
+  pausedTasks(): number {
+    return this.#processor.pausedTasks();
+  }
+
   async watchStops(): Promise<void> {
     await this.#connection.runs.watchStops((runId) => this.checkLeases(runId));
   }

@@ -5,29 +5,49 @@ import { clone } from "../core/value/copy.js";
 import { Interruption } from "../engine/errors.js";
 import type { Harness, Interception } from "../engine/ports/harness.js";
 import { Finished, type GuardContext } from "../pipeline/context.js";
-import { isLeaf, type Node } from "../pipeline/graph.js";
+import { isLeaf, type Node, type NodeKind } from "../pipeline/graph.js";
+import type { Answers } from "./answers.js";
+import { TestClock } from "./clock.js";
 import type { FakeModels } from "./fake-model.js";
 
 /**
- * Runs in place of a node. It gets the step's arguments or, for a model call, its inputs. A path carries no type, so
+ * Runs in place of a node. It gets what `calls` records. A path carries no type, so
  * annotate `args`. Only a guard's context has `finish`.
  */
 export type FakeStep = (args: never, context: GuardContext<never, unknown>) => unknown;
 
+/** The field of a node's arguments that a test sees, where the rest are its options. */
+const GIVEN: Partial<Record<NodeKind, string>> = {
+  infer: "inputs",
+  stream: "inputs",
+  loop: "initial",
+  wait: "shown",
+};
+
 /** Replaces, breaks and checks the steps of a test runtime. */
 export class TestHarness implements Harness {
   readonly inference: FakeModels;
+  readonly answers: Answers;
+  readonly time = new TestClock();
+  /** How many tries of nodes have begun. */
+  attempts = 0;
   readonly calls = new Map<string, unknown[]>();
   readonly #steps: ReadonlyMap<string, FakeStep>;
   readonly #faults: Faults;
 
-  constructor(models: FakeModels, steps: ReadonlyMap<string, FakeStep>, faults: Faults) {
+  constructor(models: FakeModels, steps: ReadonlyMap<string, FakeStep>, faults: Faults, answers: Answers) {
+    this.answers = answers;
     this.inference = models;
     this.#steps = steps;
     this.#faults = faults;
   }
 
+  onWait(runId: string, id: string): void {
+    this.answers.onWait(runId, id);
+  }
+
   async intercept(interception: Interception): Promise<unknown> {
+    this.attempts++;
     const { step, index } = interception;
     const fault = this.#faults.take(step, index);
     if (fault !== undefined && "error" in fault) throw errorOf(fault.error);
@@ -39,7 +59,8 @@ export class TestHarness implements Harness {
 
   async #run(interception: Interception): Promise<unknown> {
     const { node, step, args } = interception;
-    const given = "model" in node ? (args as { inputs: unknown }).inputs : args;
+    const field = GIVEN[node.kind];
+    const given = field === undefined ? args : (args as Record<string, unknown>)[field];
     const calls = this.calls.get(step) ?? [];
     this.calls.set(step, calls);
     calls.push(given);
@@ -97,7 +118,7 @@ function crash({ abort }: Interception): never {
 interface FaultPlace {
   /** The step's path, such as `recognise/embed`. */
   readonly step: string;
-  /** Only this item of each enclosing map, outermost first. */
+  /** Only this item of each enclosing map, or round of each loop, outermost first. */
   readonly index?: readonly number[];
   /** For how many tries, over all runs. Default: 1. */
   readonly times?: number;

@@ -1,8 +1,11 @@
 import { closest } from "fastest-levenshtein";
 import { invalidConfig } from "../core/errors.js";
+import type { Duration } from "../core/util/duration.js";
 import { graphOf, graphsIn, nodesByPath, type Pipeline } from "../pipeline/graph.js";
-import type { WorkOptions } from "../runtime/options.js";
-import { createRuntime, type Runtime } from "../runtime/runtime.js";
+import { checkRuntimeOptions, type WorkOptions } from "../runtime/options.js";
+import { type Runtime, RuntimeImpl } from "../runtime/runtime.js";
+import { Advancer } from "./advance.js";
+import { Answers, type FakeAnswer } from "./answers.js";
 import { type FakeModel, FakeModels } from "./fake-model.js";
 import { type FakeStep, type Fault, Faults, TestHarness } from "./harness.js";
 
@@ -15,14 +18,32 @@ export interface TestRuntimeOptions
   readonly models?: readonly FakeModel[];
   /** Functions that run in place of nodes, by path. Any node can be replaced. */
   readonly steps?: Readonly<Record<string, FakeStep>>;
+  /** What to answer each wait with as it opens, by path. One that the wait's schema refuses fails the run. */
+  readonly answers?: Readonly<Record<string, FakeAnswer>>;
   /** Errors and crashes to inject. */
   readonly faults?: readonly Fault[];
 }
 
-/** A `Runtime` that also records the arguments of its steps. */
+/** A `Runtime` that also records the arguments of its steps, and whose clock can skip ahead. */
 export interface TestRuntime extends Runtime {
-  /** The arguments of each time that a step ran, in order; for a model call, its inputs. */
+  /**
+   * The arguments of each time that a node ran, in order: a model call's inputs, a loop's initial state, what a wait
+   * shows, or a sleep's `{ duration, after }`.
+   */
   calls(step: string): unknown[];
+  /**
+   * Resolves once the runs are at rest: each has ended, or can go on only after an answer or a pause. A step whose
+   * function is running is waited for.
+   */
+  settle(): Promise<void>;
+  /**
+   * Skips this much time. The sleeps, timeouts, backoffs and deadlines that fall in it happen in order, each at its own
+   * time, with the runs at rest before each and at the end. `Date.now()` does not change.
+   *
+   * @example
+   * await runtime.advance("2d");
+   */
+  advance(duration: Duration): Promise<void>;
 }
 
 /**
@@ -38,25 +59,41 @@ export interface TestRuntime extends Runtime {
  */
 export function createTestRuntime(given: TestRuntimeOptions): TestRuntime {
   checkShape(given);
-  const { pipelines, models = [], steps = {}, faults = [], ...work } = given;
+  const { pipelines, models = [], steps = {}, answers = {}, faults = [], ...work } = given;
   const graphs = pipelines.map(graphOf);
+  const nodes = graphs.flatMap(({ body }) => nodesByPath(body));
   const known = oneOf(
     "step",
-    graphs.flatMap(({ body }) => nodesByPath(body).map(([path]) => path)),
+    nodes.map(([path]) => path),
   );
+  const waits = nodes.flatMap(([path, { kind }]) => (kind === "wait" ? [path] : []));
+  Object.keys(answers).forEach(oneOf("wait", waits));
   for (const step of [...Object.keys(steps), ...faults.map((fault) => fault.step)]) known(step);
   const resources = graphs.flatMap(graphsIn).flatMap((graph) => Object.keys(graph.resources));
   Object.keys(work.resources ?? {}).forEach(oneOf("resource", resources));
 
-  const harness = new TestHarness(new FakeModels(models), new Map(Object.entries(steps)), new Faults(faults));
-  const runtime = createRuntime({ ...work, pipelines, harness });
-  return Object.assign(runtime, { calls: (step: string) => [...(harness.calls.get(known(step)) ?? [])] });
+  const harness = new TestHarness(
+    new FakeModels(models),
+    new Map(Object.entries(steps)),
+    new Faults(faults),
+    new Answers(new Map(Object.entries(answers)), () => runtime),
+  );
+  const options = { ...work, pipelines, harness };
+  checkRuntimeOptions(options);
+  const runtime: RuntimeImpl = new RuntimeImpl(options);
+  const advancer = new Advancer(runtime, harness);
+  return Object.assign(runtime, {
+    calls: (step: string) => [...(harness.calls.get(known(step)) ?? [])],
+    settle: () => advancer.advance(0),
+    advance: (duration: Duration) => advancer.advance(duration),
+  });
 }
 
 const OPTIONS = Object.keys({
   pipelines: true,
   models: true,
   steps: true,
+  answers: true,
   faults: true,
   resources: true,
   options: true,
@@ -68,7 +105,7 @@ const OPTIONS = Object.keys({
 /** Test runners do not check types, and a test whose fake or fault is ignored would pass. */
 function checkShape(given: TestRuntimeOptions): void {
   Object.keys(given).forEach(oneOf("option", OPTIONS));
-  const { pipelines, models = [], steps = {}, faults = [] } = given;
+  const { pipelines, models = [], steps = {}, answers = {}, faults = [] } = given;
   if (!(pipelines?.length > 0))
     throw invalidConfig("Give createTestRuntime the pipelines under test, in pipelines.");
   if (!Array.isArray(models) || !models.every((fake) => typeof fake?.model?.name === "string")) {
@@ -79,6 +116,14 @@ function checkShape(given: TestRuntimeOptions): void {
   if (!Array.isArray(faults)) throw invalidConfig("faults must be a list.");
   for (const [step, fake] of Object.entries(steps)) {
     if (typeof fake !== "function") throw invalidConfig(`The fake of step "${step}" must be a function.`);
+  }
+  for (const [wait, answer] of Object.entries(answers)) {
+    if (answer === undefined)
+      throw invalidConfig(`The answer to wait "${wait}" is undefined. Leave it out to keep the wait open.`);
+    if (Object.hasOwn(steps, wait))
+      throw invalidConfig(
+        `Wait "${wait}" is replaced in steps, so it would never get its answer. Remove one.`,
+      );
   }
 }
 

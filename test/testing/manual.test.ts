@@ -8,8 +8,10 @@ import { createTestRuntime, fakeModel } from "../../src/testing/index.js";
 import { sface, yunet } from "../../src/vision.js";
 import { root } from "../support/cli.js";
 
-it("runs the manual's example under node:test", () => {
-  const [, input] = /```js\n([^`]+)```/.exec(readFileSync(join(root, "docs/pipelines.md"), "utf8"));
+const [section] = /^## Testing$.*?^## /ms.exec(readFileSync(join(root, "docs/pipelines.md"), "utf8"));
+const examples = Array.from(section.matchAll(/```js\n([^`]+)```/g), ([, code]) => code);
+
+it.each(examples)("runs the manual's example %# under node:test", (input) => {
   const options = { cwd: root, input, encoding: "utf8" } as const;
   const { status, stdout } = spawnSync(
     process.execPath,

@@ -1,4 +1,5 @@
 import { TensorlaneError } from "../../core/errors.js";
+import { REAL_TIME, type Time } from "../../core/util/time.js";
 import type { Admission, Backend, Connection, QueueId } from "../../engine/ports/backend.js";
 import type { Priority } from "../../pipeline/options.js";
 import { checkedDepth, type DepthLimits, tooDeep } from "../queues.js";
@@ -17,10 +18,12 @@ export class MemoryBackend implements Backend {
   readonly runs: MemoryRunStore;
   readonly jobs: MemoryJobQueue;
   readonly #workers = new MemoryWorkerRegistry();
+  readonly #time: Time;
   #id: string | undefined;
   readonly #admission: MemoryAdmission;
 
   constructor(maxDepth?: Partial<DepthLimits>, { runs, ...queueOptions }: Parts = {}) {
+    this.#time = queueOptions.time ?? REAL_TIME;
     this.runs = runs ?? memoryRunStore();
     this.jobs = new MemoryJobQueue(queueOptions);
     this.#admission = new MemoryAdmission(this.runs, this.jobs, maxDepth);
@@ -37,7 +40,7 @@ export class MemoryBackend implements Backend {
       runs: this.runs,
       jobs: this.jobs,
       workers: this.#workers,
-      clock: { now: () => Date.now(), sync: () => {} },
+      clock: { now: this.#time.now, sync: () => {} },
       admission: this.#admission,
       // Nothing here can die between two writes and leave a run behind.
       sweep: async () => ({ stop: async () => {} }),

@@ -1,6 +1,6 @@
 import Queue from "yocto-queue";
-import { after } from "../../core/util/async.js";
 import { getOrCreate } from "../../core/util/objects.js";
+import { REAL_TIME, type Time } from "../../core/util/time.js";
 import type {
   AnyQueue,
   ConsumeOptions,
@@ -10,6 +10,8 @@ import type {
   JobHandler,
   JobQueue,
 } from "../../engine/ports/backend.js";
+import type { Ticket } from "../../engine/ports/run-store.js";
+import { isStageTask, parseStageTask } from "../../engine/task-id.js";
 import type { LaneLimits, Priority } from "../../pipeline/options.js";
 import { jobId, queueName } from "../queues.js";
 
@@ -45,6 +47,9 @@ export interface QueueOptions {
   readonly queued?: Set<string>;
   /** `add` calls and awaits it when it has put jobs in an empty queue. */
   readonly onBusy?: () => Promise<void>;
+  /** A job whose task was closed just before it came is not delayed, since nothing would clear its timer. */
+  readonly isCurrent?: (ticket: Ticket) => boolean;
+  readonly time?: Time;
 }
 
 export class MemoryJobQueue implements JobQueue {
@@ -58,9 +63,13 @@ export class MemoryJobQueue implements JobQueue {
   readonly #redelivered = new WeakSet<Job>();
   readonly #queued: Set<string>;
   readonly #onBusy: QueueOptions["onBusy"];
-  #onIdle: { readonly until: number; readonly resolve: () => void }[] = [];
+  readonly #isCurrent: QueueOptions["isCurrent"];
+  readonly #time: Time;
+  #onIdle: { readonly until: number | undefined; readonly resolve: () => void }[] = [];
 
-  constructor({ queued = new Set(), onBusy }: QueueOptions = {}) {
+  constructor({ queued = new Set(), onBusy, isCurrent, time = REAL_TIME }: QueueOptions = {}) {
+    this.#isCurrent = isCurrent;
+    this.#time = time;
     this.#queued = queued;
     this.#onBusy = onBusy;
   }
@@ -71,9 +80,9 @@ export class MemoryJobQueue implements JobQueue {
       const id = jobId(job);
       if (this.#known.has(id) || this.#queued.has(id)) continue;
       this.#queued.add(id);
-      this.#known.set(id, Math.max(Date.now(), job.notBefore ?? 0));
+      this.#known.set(id, Math.max(this.#time.now(), job.notBefore ?? 0));
       if (job.notBefore === undefined) this.#enqueue(job);
-      else this.#delay(job, job.notBefore - Date.now());
+      else this.#delay(job, job.notBefore - this.#time.now());
     }
     if (wasIdle && this.#onBusy) await this.#onBusy();
   }
@@ -99,7 +108,7 @@ export class MemoryJobQueue implements JobQueue {
     const name = queueName(queue);
     const delayed = [...this.#delayed.values()].filter(({ job }) => queueName(job.queue) === name).length;
     const { waiting, running: active } = this.#lane(queue);
-    const now = Date.now();
+    const now = this.#time.now();
     const ages = waiting.map((jobs) => {
       const first = jobs.peek();
       return first === undefined ? 0 : Math.max(now - (this.#known.get(jobId(first)) ?? now), 0);
@@ -139,8 +148,8 @@ export class MemoryJobQueue implements JobQueue {
     };
   }
 
-  /** Resolves once there is no job left, apart from those that are not due `until` then. */
-  async idle(until = Number.POSITIVE_INFINITY): Promise<void> {
+  /** Resolves once there is no job left. With `until`, it leaves out waits, sleeps, timeouts and what is due later. */
+  async idle(until?: number): Promise<void> {
     if (!this.#isIdle(until)) await new Promise<void>((resolve) => this.#onIdle.push({ until, resolve }));
   }
 
@@ -148,9 +157,16 @@ export class MemoryJobQueue implements JobQueue {
     return this.#delayed.size > 0;
   }
 
-  #isIdle(until: number): boolean {
+  get running(): number {
+    let count = 0;
+    for (const { running } of this.#lanes.values()) count += running;
+    return count;
+  }
+
+  #isIdle(until: number | undefined): boolean {
     if (this.#known.size > this.#delayed.size) return false;
-    for (const { dueAt } of this.#delayed.values()) if (dueAt <= until) return false;
+    for (const { job, dueAt } of this.#delayed.values())
+      if (until === undefined || (dueAt <= until && !isTimer(job))) return false;
     return true;
   }
 
@@ -161,11 +177,12 @@ export class MemoryJobQueue implements JobQueue {
       else this.#onIdle.push(waiter);
   }
 
-  #delay(job: Job, delay: number): void {
+  #delay(job: Job, asked: number): void {
+    const delay = this.#isCurrent?.(job.ticket) === false ? 0 : asked;
     this.#delayed.set(jobId(job), {
       job,
-      dueAt: Date.now() + delay,
-      cancel: after(delay, () => this.#promote(job)),
+      dueAt: this.#time.now() + delay,
+      cancel: this.#time.after(delay, () => this.#promote(job)),
     });
   }
 
@@ -238,7 +255,7 @@ export class MemoryJobQueue implements JobQueue {
   }
 
   #next(lane: Lane, { build, isPaused, onlyPinned }: LaneConsumer): Job | undefined {
-    if (isPaused?.()) return void after(PAUSE_POLL, () => this.#deliver(lane));
+    if (isPaused?.()) return void this.#time.after(PAUSE_POLL, () => this.#deliver(lane));
     for (;;) {
       const own = lane.pinned.get(build);
       const shared = onlyPinned ? undefined : lane.waiting.find(({ size }) => size > 0);
@@ -255,11 +272,11 @@ export class MemoryJobQueue implements JobQueue {
     const { concurrency = Number.POSITIVE_INFINITY, rate } = gate.limits;
     if (gate.running >= concurrency) return false;
     if (rate === undefined) return true;
-    const now = Date.now();
+    const now = this.#time.now();
     if (now >= gate.period.endsAt) gate.period = { endsAt: now + rate.per, started: 0 };
     const { period } = gate;
     if (period.started < rate.max) return true;
-    period.cancelWake ??= after(period.endsAt - now, () => {
+    period.cancelWake ??= this.#time.after(period.endsAt - now, () => {
       period.cancelWake = undefined;
       this.#deliverAll(gate);
     });
@@ -272,4 +289,9 @@ export class MemoryJobQueue implements JobQueue {
     this.#queued.delete(id);
     this.#notifyIdle();
   }
+}
+
+/** Whether it ends a wait or a sleep, or is a node's timeout. */
+function isTimer({ ticket: { task }, notBefore }: Job): boolean {
+  return notBefore !== undefined && isStageTask(task) && parseStageTask(task).part !== "whole";
 }

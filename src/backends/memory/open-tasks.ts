@@ -1,5 +1,6 @@
 /** One run's tasks, values and counters, and what a commit does to them. redis/task-scripts.ts has the same rules in Lua. */
 import { getOrCreate } from "../../core/util/objects.js";
+import type { Time } from "../../core/util/time.js";
 import {
   type Advance,
   ANSWER_PREFIX,
@@ -63,11 +64,13 @@ export class OpenTasks {
   /** Whether the latest write closed a task that was running. */
   hasInterrupted = false;
   readonly #runId: string;
+  readonly #time: Time;
   /** Most runs need none of it. */
   #nested: Nested | undefined;
   #changes: { opened: OpenTicket[]; closed: OpenTicket[] } = { opened: [], closed: [] };
 
-  constructor(runId: string, { values, counts, answers, open }: Progress) {
+  constructor(runId: string, { values, counts, answers, open }: Progress, time: Time) {
+    this.#time = time;
     this.#runId = runId;
     this.store(values);
     for (const [id, digest] of answers ?? []) this.#state.answers.set(id, digest);
@@ -167,7 +170,8 @@ export class OpenTasks {
     if (first !== undefined) return { status: "answered", digest: first };
     const task = state.waiters.get(id);
     const open = task === undefined ? undefined : this.tasks.get(task);
-    const isOpen = open?.state === "asleep" && open.timer?.answer === id && Date.now() < open.timer.notBefore;
+    const isOpen =
+      open?.state === "asleep" && open.timer?.answer === id && this.#time.now() < open.timer.notBefore;
     if (hasEnded || !(task === undefined ? early : isOpen)) return { status: "closed" };
     if (task === undefined && ++state.earlyAnswers > MAX_EARLY_ANSWERS) return { status: "full" };
     state.answers.set(id, digest);
@@ -189,7 +193,7 @@ export class OpenTasks {
     );
     open.state = full ? "held" : "ready";
     if (full) return void full[0].held.add(task);
-    open.readyAt = Date.now();
+    open.readyAt = this.#time.now();
     this.#countAwake(task, 1);
     this.#changes.opened.push(this.ticket(task) as OpenTicket);
   }
@@ -250,7 +254,7 @@ export class OpenTasks {
   #open({ task, timer }: Opening, generation = isStageTask(task) ? this.generation : 0): void {
     const open: OpenTask = {
       state: "ready",
-      readyAt: Date.now(),
+      readyAt: this.#time.now(),
       parked: false,
       afterCrash: false,
       opened: [],
@@ -284,7 +288,7 @@ export class OpenTasks {
       waiters.set(answer, task);
       if (answers.has(answer)) return false;
     }
-    return Date.now() < notBefore;
+    return this.#time.now() < notBefore;
   }
 
   #close(task: TaskId): void {

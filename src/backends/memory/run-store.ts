@@ -1,11 +1,15 @@
+import { REAL_TIME } from "../../core/util/time.js";
+import type { Harness } from "../../engine/ports/harness.js";
 import {
   INPUT_KEY,
   type Lease,
   LOG_PAGE_BYTES,
+  type OpenTicket,
   type RunStore,
   type TaskReport,
+  type Ticket,
 } from "../../engine/ports/run-store.js";
-import { hasEnded, type RunSpec } from "../../engine/record.js";
+import { hasEnded, type RunRecord } from "../../engine/record.js";
 import { FIRST_TASK, WEBHOOK_TASK } from "../../engine/task-id.js";
 import { Listeners } from "../listeners.js";
 import { isRunning, type OpenTask } from "./open-tasks.js";
@@ -14,13 +18,16 @@ import { RunOrder, StoredRun } from "./stored-run.js";
 const PURGE_INTERVAL = 10_000;
 
 export interface MemoryRunStore extends RunStore {
-  unfinished(): RunSpec[];
+  unfinished(): RunRecord[];
+  /** Whether the ticket is still that of an open task. */
+  isCurrent(this: void, ticket: Ticket): boolean;
   /** The total size of the inputs that it holds. */
   inputBytes(): number;
 }
 
 /** The run store in this process. redis/run-scripts.ts implements the same rules in Lua. */
-export function memoryRunStore(): MemoryRunStore {
+export function memoryRunStore(harness?: Harness): MemoryRunStore {
+  const time = harness?.time ?? REAL_TIME;
   const runs = new Map<string, StoredRun>();
   const order = new RunOrder();
   const logListeners = new Listeners<boolean>();
@@ -60,6 +67,12 @@ export function memoryRunStore(): MemoryRunStore {
     if (report.log.length > 0) logListeners.send(run.record.spec.id, hasEnded(run.record.status));
   }
 
+  function announceWaits(opened: readonly OpenTicket[]): void {
+    if (harness === undefined) return;
+    for (const { runId, timer, wakeAt } of opened)
+      if (timer?.answer !== undefined && wakeAt !== undefined) harness.onWait(runId, timer.answer);
+  }
+
   /** Called from other operations, since a timer would outlive a request at the edge. */
   function purge(): void {
     const now = Date.now();
@@ -76,10 +89,12 @@ export function memoryRunStore(): MemoryRunStore {
       const existing = find(id);
       if (existing !== undefined) return existing.record.spec;
       forget(id);
-      const stored = new StoredRun(run);
+      const stored = new StoredRun(run, time);
       runs.set(id, stored);
       order.add(stored);
       inputBytes += run.values.get(INPUT_KEY)?.length ?? 0;
+      // A retry goes on with the waits that were open.
+      if (stored.open.waits > 0) announceWaits(await store.tickets(id));
       return undefined;
     },
 
@@ -127,7 +142,7 @@ export function memoryRunStore(): MemoryRunStore {
     async answer(runId, answer) {
       const run = find(runId);
       const outcome = run?.open.answer(answer, hasEnded(run.record.status));
-      if (outcome?.status === "stored" && outcome.closed.length > 0) run?.update({ progressAt: Date.now() });
+      if (outcome?.status === "stored" && outcome.closed.length > 0) run?.update({ progressAt: time.now() });
       return outcome;
     },
 
@@ -144,7 +159,7 @@ export function memoryRunStore(): MemoryRunStore {
       const run = find(runId);
       const open = run?.open.tasks.get(task);
       if (run === undefined || open?.generation !== generation) return undefined;
-      const now = Date.now();
+      const now = time.now();
       if (now < (open.wakeAt ?? 0)) return (open.wakeAt as number) - now;
       if (open.wakeAt !== undefined) {
         const progressAt = Math.max(run.record.progressAt ?? 0, open.wakeAt);
@@ -249,11 +264,12 @@ export function memoryRunStore(): MemoryRunStore {
       if (run === undefined) return undefined;
       const { values, advance } = commit;
       const changes = run.open.commit(lease.task, values, advance);
-      run.update({ waitingFor: undefined, progressAt: Date.now() });
+      run.update({ waitingFor: undefined, progressAt: time.now() });
       if (run.open.hasInterrupted) for (const hint of stopListeners) hint(lease.runId);
       addReport(run, commit);
       if (advance.keepFor !== undefined) run.retire(advance.keepFor);
       if (run.record.erased) forget(lease.runId);
+      announceWaits(changes.opened);
       return changes;
     },
 
@@ -262,7 +278,7 @@ export function memoryRunStore(): MemoryRunStore {
       const run = lease === undefined ? find(runId) : findLeased(lease)?.run;
       if (run === undefined || hasEnded(run.record.status)) return undefined;
       const changes = run.open.end(closing, end.frees);
-      run.update({ status, error, endedAt: Date.now(), waitingFor: undefined });
+      run.update({ status, error, endedAt: time.now(), waitingFor: undefined });
       const key = `${end.pipeline} ${status}`;
       endedCounts.set(key, (endedCounts.get(key) ?? 0) + 1);
       if (end.frees) freeValues(run);
@@ -314,7 +330,11 @@ export function memoryRunStore(): MemoryRunStore {
     },
 
     unfinished() {
-      return [...runs.values()].flatMap(({ record }) => (hasEnded(record.status) ? [] : [record.spec]));
+      return [...runs.values()].flatMap(({ record }) => (hasEnded(record.status) ? [] : [record]));
+    },
+
+    isCurrent({ runId, task, generation }) {
+      return runs.get(runId)?.open.tasks.get(task)?.generation === generation;
     },
 
     inputBytes() {

@@ -1,4 +1,5 @@
 /** The in-memory run store's data: one run, and the sorted list of all of them. */
+import type { Time } from "../../core/util/time.js";
 import {
   fitsQuery,
   type Listed,
@@ -22,12 +23,13 @@ export class StoredRun {
   readonly log: LogEntry[] = [];
   readonly profile: string[] = [];
   logBytes = 0;
+  /** In real time, so that a test which skips days can still read the runs that ended meanwhile. */
   expiresAt = Number.POSITIVE_INFINITY;
   readonly #marks = new Set<string>();
 
-  constructor(run: NewRun) {
+  constructor(run: NewRun, time: Time) {
     const { spec, build } = run;
-    this.open = new OpenTasks(spec.id, run);
+    this.open = new OpenTasks(spec.id, run, time);
     // Adding a field to a copy takes V8's slow path, so those that every run gets are here from the start.
     this.record = {
       spec,

@@ -1,5 +1,6 @@
 import { TensorlaneError } from "../errors.js";
-import { after, onAbort } from "./async.js";
+import { onAbort } from "./async.js";
+import { REAL_TIME, type Time } from "./time.js";
 
 /**
  * A tree of cancellation. It does the job of nested AbortControllers, which cost more than a whole step may;
@@ -8,10 +9,23 @@ import { after, onAbort } from "./async.js";
 export class Lifetime {
   /** Set once it is aborted. */
   reason: Error | undefined;
+  /** What its sleeps and timeouts, and those of its children, go by. */
+  readonly time: Time;
   #settled = false;
+  #isSleep = false;
   #children: Set<Lifetime> | undefined;
   #controller: AbortController | undefined;
   #reject: ((reason: Error) => void) | undefined;
+
+  constructor(time = REAL_TIME) {
+    this.time = time;
+  }
+
+  /** Whether all the work in it is in a `sleep`. */
+  get isAsleep(): boolean {
+    const children = [...(this.#children ?? [])];
+    return this.#isSleep || (children.length > 0 && children.every((child) => child.isAsleep));
+  }
 
   /** False once its work has ended or been abandoned. */
   get active(): boolean {
@@ -34,7 +48,7 @@ export class Lifetime {
 
   /** A child for work that is not one promise, which `signal` aborts too. Its owner must abort it, to free it. */
   branch(signal?: AbortSignal): Lifetime {
-    const child = new Lifetime();
+    const child = new Lifetime(this.time);
     const abort = (): void => child.abort(signal?.reason as Error);
     const unsubscribe = signal?.aborted ? undefined : onAbort(signal, abort);
     this.#children ??= new Set();
@@ -55,7 +69,7 @@ export class Lifetime {
    */
   run<T>(work: (child: Lifetime) => T | PromiseLike<T>): Promise<T> {
     if (this.reason !== undefined) return Promise.reject(this.reason);
-    const child = new Lifetime();
+    const child = new Lifetime(this.time);
     this.#children ??= new Set();
     const children = this.#children.add(child);
     return new Promise<T>((resolve, reject) => {
@@ -97,7 +111,7 @@ export class Lifetime {
     let cancel = (): void => {};
     return this.run((child) => {
       const message = `${what} took longer than its timeout of ${timeout} ms.`;
-      cancel = after(timeout, () => child.abort(new TensorlaneError("deadline_exceeded", message)));
+      cancel = this.time.after(timeout, () => child.abort(new TensorlaneError("deadline_exceeded", message)));
       return work(child);
     }).finally(cancel);
   }
@@ -105,7 +119,10 @@ export class Lifetime {
   async sleep(delay: number): Promise<void> {
     let cancel = (): void => {};
     try {
-      await this.run(() => new Promise<void>((resolve) => (cancel = after(delay, resolve))));
+      await this.run((child) => {
+        child.#isSleep = true;
+        return new Promise<void>((resolve) => (cancel = this.time.after(delay, resolve)));
+      });
     } finally {
       cancel();
     }

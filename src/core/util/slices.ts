@@ -82,6 +82,6 @@ export function streamOf(
 }
 
 /** A timer takes a millisecond, but is all that the edge has. */
-function yieldToEventLoop(): Promise<void> {
+export function yieldToEventLoop(): Promise<void> {
   return new Promise((resolve) => void (globalThis.setImmediate ?? setTimeout)(() => resolve()));
 }

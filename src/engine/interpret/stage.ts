@@ -1,6 +1,5 @@
 /** Runs one task of a stage, and decides what the run does next. */
 import { TensorlaneError } from "../../core/errors.js";
-import { after } from "../../core/util/async.js";
 import type { Lifetime } from "../../core/util/lifetime.js";
 import { isObject, isPassedByReference, passByReference } from "../../core/value/copy.js";
 import { Interruption } from "../errors.js";
@@ -44,7 +43,7 @@ export async function runTask(
       };
       checkExpiry();
       // The timeout's own job may find every slot taken by the tasks that it should stop.
-      if (expiry !== undefined) cancelTimer = after(expiry.at - task.recorder.now(), expire);
+      if (expiry !== undefined) cancelTimer = own.time.after(expiry.at - task.recorder.now(), expire);
       const scope = scopeAt(position, { task, lifetime: own });
       if (position.stage.children === undefined) return runStage(position, scope, checkExpiry);
       return id.part === "join" ? joinNode(position, scope) : enterNode(position, scope);

@@ -1,3 +1,4 @@
+import type { Time } from "../../core/util/time.js";
 import type { Node } from "../../pipeline/graph.js";
 import type { Inference } from "./inference.js";
 
@@ -16,5 +17,9 @@ export interface Interception {
 /** The test runtime's hook around every node and model call. */
 export interface Harness {
   readonly inference: Inference;
+  /** What runs, their queues and their pauses go by. */
+  readonly time: Time;
   intercept(interception: Interception): unknown;
+  /** Called when a run has opened the wait with this id. */
+  onWait(runId: string, id: string): void;
 }

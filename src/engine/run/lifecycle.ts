@@ -217,7 +217,7 @@ async function replaceJob(
 }
 
 /** `given` may be from before the run moved, so only its id and webhook count. */
-async function endRun(connection: Connection, given: RunSpec, ending: Ending): Promise<boolean> {
+export async function endRun(connection: Connection, given: RunSpec, ending: Ending): Promise<boolean> {
   const { runs, jobs, clock } = connection;
   const [state, { plans }] = await Promise.all([
     readState(connection, given.id),

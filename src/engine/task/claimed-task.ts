@@ -76,7 +76,7 @@ export class ClaimedTask implements TaskContext {
   readonly events: EventWriter;
   readonly recorder: JobRecorder;
   /** Abort it with an `Interruption`, or with the error that should fail the run. */
-  readonly lifetime = new Lifetime();
+  readonly lifetime: Lifetime;
   readonly models = new Map<string, ModelVersion>();
   readonly failedTries: Map<string, number>;
   hasProgressed = false;
@@ -94,6 +94,7 @@ export class ClaimedTask implements TaskContext {
     const { spec } = claim;
     this.claim = claim;
     this.host = host;
+    this.lifetime = new Lifetime(host.harness?.time);
     this.spec = spec;
     this.crashes = claim.crashes;
     this.submittedAt = (spec.submittedAt ?? spec.createdAt) + Date.now() - clock.now();

@@ -61,6 +61,11 @@ export class Processor {
   /** Whether the worker should leave jobs in their queues for now. */
   readonly isPaused = (): boolean => this.#isolation.isExclusive;
 
+  /** How many of its tasks only pause in place, as for a backoff. */
+  pausedTasks(): number {
+    return this.#active.filter(({ task }) => task.lifetime.isAsleep).length;
+  }
+
   /** When it last ran a task, by `performance.now()`. */
   busyUntil(): number {
     return this.#active.length > 0 ? performance.now() : this.#lastEndedAt;
@@ -68,9 +73,9 @@ export class Processor {
 
   /** Never rejects. Returns the milliseconds after which the job should be delivered again, if it should. */
   async process(plan: LoadedPlan, ticket: Ticket, redelivered: boolean): Promise<number | undefined> {
-    const { connection, withRetry, onError, keepsProfiles, loopClock } = this.#host;
+    const { connection, withRetry, onError, keepsProfiles, loopClock, harness } = this.#host;
     const claimId = `${(this.#id ??= crypto.randomUUID())} ${++this.#claims}`;
-    const recorder = new JobRecorder(keepsProfiles, loopClock, connection.clock.now());
+    const recorder = new JobRecorder(keepsProfiles, loopClock, connection.clock.now(), harness?.time);
     try {
       const claim = await recorder.waitForBackend(() =>
         withRetry(() => connection.runs.claim(ticket, claimId)),

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Redis } from "ioredis";
 import type { RunEvent } from "../../src/index.js";
 import type { Story } from "./load.js";
+import { auditNested, nestedEvents } from "./nested.js";
 import { Tally } from "./tools.js";
 
 const LAST_EVENTS = new Set(["run.succeeded", "run.failed", "run.cancelled"]);
@@ -27,11 +28,14 @@ export function* auditRun(story: Story, endings: readonly string[] = []): Genera
     ? cancelled !== true
     : last.type === "run.cancelled" && cancelled !== undefined;
   if (!rightEnding) yield `wrong ending: ${JSON.stringify(last)}`;
-  if (succeeded && !isDeepStrictEqual(last.output, expectedOutput(input)))
+  const isNested = input.nap !== undefined;
+  if (succeeded && isNested) yield* auditNested(story, last.output);
+  if (succeeded && !isNested && !isDeepStrictEqual(last.output, expectedOutput(input)))
     yield `wrong output: ${JSON.stringify(last.output)}`;
 
   const counts = countStandingEvents(events);
-  for (const name of new Set([...counts.keys(), ...(succeeded ? expectedEvents(input) : [])])) {
+  const expected = succeeded ? (isNested ? nestedEvents : expectedEvents)(input) : [];
+  for (const name of new Set([...counts.keys(), ...expected])) {
     if (counts.of(name) !== 1) yield `${name} was recorded ${counts.of(name)} times`;
   }
 
@@ -51,22 +55,28 @@ function expectedEvents({ width }: Story["input"]): string[] {
   ];
 }
 
-/** Counts the starts and completions that no `stage.retried` or `run.restarted` has voided. No step here has a `retry` of its own. */
+/** Counts the events that no `stage.retried`, `step.retried` or `run.restarted` has voided. */
 function countStandingEvents(events: readonly RunEvent[]): Tally {
   const counts = new Tally();
-  const voided = new Set<string>();
+  const retriedStages = new Set<string>();
+  const retriedSteps: string[] = [];
   const restartedAt = events.findLast(({ type }) => type === "run.restarted")?.seq ?? 0;
   for (const event of events.toReversed()) {
-    const item = "index" in event ? ` ${event.index?.[0]}` : "";
     if (event.type === "run.started") counts.add(event.type);
-    if (event.type === "stage.retried") voided.add(event.stage + item);
-    if (
-      (event.type === "step.started" || event.type === "step.completed") &&
-      !voided.has(event.stage + item) &&
-      event.seq > restartedAt
-    ) {
-      counts.add(`${event.type} ${event.step}${item}`);
+    if (!("stage" in event) || event.seq < restartedAt) continue;
+    const { stage, index = [] } = event;
+    const stageAt = (depth: number): string => [stage, ...index.slice(0, depth)].join(" ");
+    if (event.type === "stage.retried") {
+      retriedStages.add(stageAt(index.length));
+      continue;
     }
+    const isVoid =
+      [0, ...index].some((_, depth) => retriedStages.has(stageAt(depth))) ||
+      retriedSteps.some((step) => event.step.startsWith(`${step}/`));
+    if (isVoid) continue;
+    counts.add([event.type, event.step, ...index].join(" "));
+    // The one node that has a `retry` is in no map or loop.
+    if (event.type === "step.retried") retriedSteps.push(event.step);
   }
   return counts;
 }

@@ -1,14 +1,14 @@
 import { setTimeout } from "node:timers/promises";
 import type { Deployment } from "./deployment.js";
 import type { WorkerProcess } from "./fleet.js";
-import { comesTrue, type Dice, type Tally } from "./tools.js";
+import type { Load } from "./load.js";
+import { comesTrue, type Dice } from "./tools.js";
 
 /** How long a fault waits for a sign that it has struck. */
 const PATIENCE = 10_000;
 
 export interface Target extends Deployment {
-  /** The events that the submitter has seen, by type. */
-  readonly events: Tally;
+  readonly load: Load;
   /** Whether a deploy replaces every worker, so that runs have to move. That takes a minute. */
   readonly wholeDeploys: boolean;
 }
@@ -37,9 +37,11 @@ const freezeWorker: Fault = async (target, dice) => {
   return replaced;
 };
 
-const killRedis: Fault = async ({ redis, fleet }, dice) => {
-  const struck = fleet.busy.length > 0;
+/** It counts only if an answer is sent while Redis is down. */
+const killRedis: Fault = async ({ redis, fleet, load }, dice) => {
+  const struck = await comesTrue(() => load.holdsAnswer && fleet.busy.length > 0, PATIENCE);
   await redis.kill();
+  load.releaseAnswer();
   // Sometimes for longer than a lock lasts, and than a submit waits.
   await setTimeout(dice(0, 4000));
   await redis.revive();
@@ -64,12 +66,12 @@ const cutConnections: Fault = async ({ cables }) => {
 };
 
 const killTriton: Fault = (target) => {
-  const before = target.events.of("run.waiting");
-  return target.withoutTriton(() => comesTrue(() => target.events.of("run.waiting") > before, PATIENCE));
+  const before = target.load.events.of("run.waiting");
+  return target.withoutTriton(() => comesTrue(() => target.load.events.of("run.waiting") > before, PATIENCE));
 };
 
 /** Replaces the workers one by one with those of the other build. */
-const rollOut: Fault = async ({ fleet, builds, events, wholeDeploys }, dice) => {
+const rollOut: Fault = async ({ fleet, builds, load: { events }, wholeDeploys }, dice) => {
   const next = builds.find((script) => script !== fleet.scripts[0]) as string;
   const movedBefore = events.of("run.restarted");
   const areMixed = (): boolean => new Set(fleet.busy.map(({ script }) => script)).size > 1;

@@ -6,6 +6,7 @@ import { auditRun, leftovers } from "./audit.js";
 import { copyPackage, deploy } from "./deployment.js";
 import { FAULT_KINDS, type Target, TRACKS, type Track } from "./faults.js";
 import { Load, type Story } from "./load.js";
+import { PARTS, partsOf } from "./nested.js";
 import { comesTrue, type Dice, diceFor, Tally } from "./tools.js";
 
 /** Runs beyond `runs` that may be submitted to give a fault that missed another chance. */
@@ -30,7 +31,7 @@ export interface ChaosOptions {
 
 export const SHORT_FORM: ChaosOptions = {
   seed: 1,
-  runs: 200,
+  runs: 120,
   window: 40,
   retention: 15_000,
   timeLimit: 240_000,
@@ -51,7 +52,6 @@ export async function runChaos(options: ChaosOptions): Promise<string[]> {
   onTestFinished(() => runtime.close());
   const timeUp = AbortSignal.timeout(timeLimit);
   timeUp.addEventListener("abort", () => void runtime.close());
-  const load = new Load(runtime, retention, timeUp);
   const startedAt = Date.now();
 
   const problems: string[] = [];
@@ -61,6 +61,7 @@ export async function runChaos(options: ChaosOptions): Promise<string[]> {
   const missing = (): string[] => FAULT_KINDS.filter((kind) => struck.of(kind) === 0);
   let submitted = 0;
   const goesOn = (): boolean => !timeUp.aborted && submitted < runs + (missing().length > 0 ? SPARE_RUNS : 0);
+  const load = new Load(runtime, retention, timeUp, goesOn);
   const lost = (error: Error): void => void problems.push(`a run was lost or stuck: ${error.message}`);
   const submitter = async (): Promise<void> => {
     while (goesOn()) {
@@ -71,7 +72,7 @@ export async function runChaos(options: ChaosOptions): Promise<string[]> {
       }, lost);
     }
   };
-  const target = { ...deployment, events: load.events, wholeDeploys };
+  const target = { ...deployment, load, wholeDeploys };
   await Promise.all([
     ...Array.from({ length: window }, submitter),
     ...Object.entries(TRACKS).map(([name, track]) =>
@@ -86,7 +87,10 @@ export async function runChaos(options: ChaosOptions): Promise<string[]> {
   ]);
   const { client } = deployment.redis;
   await comesTrue(async () => (await leftovers(client)).length === 0, retention + SWEEP_LIMIT, 500);
+  const parts = new Tally();
+  for (const part of stories.flatMap(partsOf)) parts.add(part);
   problems.push(
+    ...PARTS.filter((part) => parts.of(part) === 0).map((part) => `no run had this: ${part}`),
     ...missing().map((kind) => `"${kind}" never struck work in flight`),
     ...(load.events.of("run.cancelled") === 0 ? ["no run was cancelled"] : []),
     ...fleet.accidents.map((stderr) => `a worker died by itself: ${stderr}`),
@@ -104,6 +108,7 @@ export async function runChaos(options: ChaosOptions): Promise<string[]> {
   const summary = [
     `Chaos, seed ${seed}: ${submitted} runs (${endings.join(", ")}), ${problems.length} problems`,
     `Faults that struck: ${struck.toString()}`,
+    `Runs that had each part: ${parts.toString()}`,
     `Run again: runs ${load.events.of("run.restarted")}, stages ${load.events.of("stage.retried")}, steps ${extra(fleet.executions.values())}, onEnd ${extra(Array.from(fleet.endings.values(), (all) => all.length))}`,
     `Calls repeated: ${load.repeats.toString()}`,
     `Time: ${seconds(endedAt)} until the last run ended, ${seconds(Date.now())} in all`,

@@ -10,14 +10,14 @@ import { runChaos, SHORT_FORM, timeoutFor } from "./harness.js";
 const sabotages = [
   {
     flaw: "a commit skips the lease check",
-    sound: "if not leasedTask() then return false end\nredis.call('HDEL', open, args.task)",
-    broken: "redis.call('HDEL', open, args.task)",
+    sound: "local task, advance = leasedTask(), args.advance",
+    broken: "local task, advance = readTask() or { state = 'running' }, args.advance",
     problem: /step\.completed .* was recorded 2 times/,
   },
   {
     flaw: "a run's log never expires",
-    sound: "ipairs({ record, values, log, profile }) do redis.call('PEXPIRE'",
-    broken: "ipairs({ record, values, profile }) do redis.call('PEXPIRE'",
+    sound: "ipairs({ record, values, log, profile, counts }) do redis.call('PEXPIRE'",
+    broken: "ipairs({ record, values, profile, counts }) do redis.call('PEXPIRE'",
     problem: /^outlived retention: .*:log$/,
   },
   {
@@ -32,15 +32,23 @@ const sabotages = [
     broken: "take()",
     problem: /wrong output/,
   },
+  {
+    flaw: "only a wait sleeps",
+    file: "task-scripts.js",
+    sound: "return now < timer.notBefore",
+    broken: "return timer.answer and now < timer.notBefore",
+    problem: /its sleep ended \d+ ms early/,
+  },
 ];
 
 describeWith([redisServer, realTriton], "the chaos test goes red", () => {
-  it.for(sabotages)("when $flaw", { timeout: timeoutFor(SHORT_FORM) }, async ({ sound, broken, problem }) => {
+  it.for(sabotages)("when $flaw", { timeout: timeoutFor(SHORT_FORM) }, async (sabotage) => {
+    const { file = "run-scripts.js", sound, broken, problem } = sabotage;
     const packageDir = copyPackage();
-    const file = join(packageDir, "dist/src/backends/redis/run-scripts.js");
-    const scripts = readFileSync(file, "utf8");
+    const path = join(packageDir, "dist/src/backends/redis", file);
+    const scripts = readFileSync(path, "utf8");
     expect(scripts).toContain(sound);
-    writeFileSync(file, scripts.replace(sound, broken));
+    writeFileSync(path, scripts.replace(sound, broken));
     expect(await runChaos({ ...SHORT_FORM, packageDir })).toContainEqual(expect.stringMatching(problem));
   });
 });

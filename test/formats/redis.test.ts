@@ -17,6 +17,7 @@ import {
 } from "../support/backends.js";
 import { describeWith } from "../support/needs.js";
 import { redisServer } from "../support/redis.js";
+import { answerRounds, nested, nestedHooks } from "./nested-pipeline.js";
 import { describeStored, fixture } from "./stored.js";
 import { ended, everyKindOfValue, hooks, stored, unversioned, WEBHOOK } from "./stored-pipeline.js";
 
@@ -100,6 +101,51 @@ describeStored(
     });
   },
 );
+
+describeStored("runs with child plans", ["redis-v2.json"], (server) => {
+  const finished = { totals: [12, 22], approved: true };
+  const find = (runtime, name, nap = 0) => runtime.submit("nested", { name, nap }, { idempotencyKey: name });
+  const spyOnAdds = (of) => {
+    const { mock } = vi.spyOn(nestedHooks, "beforeAdd").mockClear();
+    return () => mock.calls.flatMap(([name, total]) => (name === of ? [total] : [])).sort((a, b) => a - b);
+  };
+
+  it("list their waits, and go on from a loop inside a map, with the answer that came early", async () => {
+    const adds = spyOnAdds("waiting");
+    const runtime = runtimeOn(redis(server.url));
+    const run = await find(runtime, "waiting");
+    const waits = [];
+    for await (const { runId, step, index, shown } of runtime.waits())
+      waits.push({ runId, step, index, shown });
+    expect(waits.sort((a, b) => a.shown - b.shown)).toEqual([
+      { runId: run.id, step: "each/rounds/ask", index: [0, 1], shown: 11 },
+      { runId: run.id, step: "each/rounds/ask", index: [1, 0], shown: 20 },
+    ]);
+    await workerOn(redis(server.url), [nested], { onError() {} });
+    await answerRounds(run, [11, 20, 21]);
+    expect(await run.result()).toEqual(finished);
+    expect(adds()).toEqual([11, 20, 21]);
+  });
+
+  it("wake from a sleep that is over, and not from one that is not", async () => {
+    const runtime = await deploy(redis(server.url), [nested], { onError() {} });
+    const napping = await find(runtime, "napping", 10_000);
+    await answerRounds(napping, [10, 11, 20, 21]);
+    expect(await napping.result()).toEqual(finished);
+    const hibernating = await find(runtime, "hibernating", 3650 * 86_400_000);
+    expect(await hibernating.info()).toMatchObject({ status: "running" });
+    await hibernating.cancel();
+    expect(outline(await eventsOf(hibernating)).slice(-2)).toEqual(["step.waiting nap", "run.cancelled"]);
+  });
+
+  it("are retried from the round that failed, and ask nothing again", async () => {
+    const adds = spyOnAdds("failed");
+    const failed = await find(await deploy(redis(server.url), [nested], { onError() {} }), "failed");
+    await expect(failed.result()).rejects.toMatchObject({ code: "step_failed", step: "each/rounds/add" });
+    expect(await (await failed.retry()).result()).toEqual(finished);
+    expect(adds()).toEqual([21]);
+  });
+});
 
 describeStored("runs of a pipeline with no version", ["redis-v1-unversioned.json"], (server) => {
   const find = (runtime, name, width) =>

@@ -8,6 +8,7 @@ import { setTimeout } from "node:timers/promises";
 import { redis } from "../../src/backends/redis/index.js";
 import { createRuntime, createWorker } from "../../src/index.js";
 import { startRedis } from "../support/redis.js";
+import { answerRounds, nested, nestedHooks } from "./nested-pipeline.js";
 import { hooks, stored, unversioned, WEBHOOK } from "./stored-pipeline.js";
 
 const secret = `whsec_${"A".repeat(32)}`;
@@ -49,6 +50,28 @@ await (await map("failed", 1)).result().catch(() => {});
 await map("halfway", 40, { priority: "batch" });
 await setTimeout(4000);
 await worker.close({ timeout: 0 });
+
+const nest = async (name, nap = 0) => {
+  const settings = { idempotencyKey: name, deadline: new Date("2200-01-01") };
+  const run = await runtime.submit(nested, { name, nap }, settings);
+  await run.answer("approve", true);
+  return run;
+};
+nestedHooks.beforeAdd = (name, total) => {
+  if (name === "failed" && total === 21) throw new Error("planned");
+};
+const nestedWorker = createWorker({ backend, pipelines: [nested] });
+await nestedWorker.ready();
+await answerRounds(await nest("waiting"), [10]);
+const failed = await nest("failed");
+await answerRounds(failed, [10, 11, 20]);
+await setTimeout(2000);
+await answerRounds(failed, [21]);
+await failed.result().catch(() => {});
+await nest("napping", 10_000);
+await nest("hibernating", 3650 * 86_400_000);
+await setTimeout(4000);
+await nestedWorker.close({ timeout: 0 });
 await runtime.close();
 
 const dump = {};

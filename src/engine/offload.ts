@@ -81,9 +81,11 @@ export function offloadLargeValues(
       return existing;
     },
 
-    async claim(ticket, claimId) {
-      const claim = await runs.claim(ticket, claimId);
-      if (typeof claim !== "object" || claim.input === undefined) return claim;
+    async claim(ticket, claimId, likelyKeys) {
+      const claim = await runs.claim(ticket, claimId, likelyKeys);
+      if (typeof claim !== "object") return claim;
+      if (claim.input === undefined)
+        return claim.loaded && pointersIn(claim.loaded).size > 0 ? { ...claim, loaded: undefined } : claim;
       try {
         const bytes = decodePointer(claim.input)?.bytes ?? 0;
         if (bytes > LARGE_INPUT_BYTES) return { ...claim, input: undefined, largeInputBytes: bytes };

@@ -39,11 +39,13 @@ export interface StageTask extends StageTry {
   readonly part: "whole" | "join" | "timeout";
 }
 
+const SEGMENT = /(\d+)(?:r(\d+))?(?:\.(\w+))?/g;
+
 export function parseStageTask(id: TaskId): StageTask {
   const outer: StageTask["outer"][number][] = [];
-  for (const segment of id.split("/")) {
-    const [head = "", part = "whole"] = segment.split(".");
-    const [stage = 0, tries = 1] = head.split("r").map(Number);
+  SEGMENT.lastIndex = 0;
+  for (let match = SEGMENT.exec(id); match !== null; match = SEGMENT.exec(id)) {
+    const [stage, tries, part] = [Number(match[1]), Number(match[2] ?? 1), match[3] ?? "whole"];
     if (part === "whole" || part === "join" || part === "timeout") return { outer, stage, tries, part };
     outer.push({ stage, tries, child: Number(part) });
   }

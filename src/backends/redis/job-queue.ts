@@ -21,6 +21,7 @@ import type { LaneLimits } from "../../pipeline/options.js";
 import { jobId, queueName } from "../queues.js";
 import type { Bull } from "./bullmq.js";
 import { NOW } from "./clock.js";
+import { JobAdder } from "./job-adder.js";
 import type { Keys } from "./keys.js";
 import { LocalLaneLimiter, SharedLaneLimiter } from "./lane-limits.js";
 import { buildQueueName, markInUse, PRIORITY, readBacklog } from "./queue-keys.js";
@@ -67,21 +68,24 @@ export interface JobQueueParts {
 
 export class RedisJobQueue implements JobQueue {
   readonly #parts: JobQueueParts;
+  readonly #adder: JobAdder;
 
   constructor(parts: JobQueueParts) {
     this.#parts = parts;
+    this.#adder = new JobAdder(parts.bull);
   }
 
   async add(jobs: readonly Job[]): Promise<void> {
     const { bull, clock } = this.#parts;
-    const now = clock.now();
+    const timestamp = clock.now();
     const added = jobs.map((job) => {
-      const delay = Math.max((job.notBefore ?? 0) - now, 0);
+      const delay = (job.notBefore ?? 0) - timestamp;
       if (delay > TIMER_HORIZON) return undefined;
       const data: JobData = { version: JOB_VERSION, ...job.ticket, build: job.build };
       const priority = PRIORITY[job.priority][job.continues ? 0 : 1];
-      const options = { jobId: jobId(job), priority, timestamp: now, delay };
-      return bull.withQueue(queueName(job.queue), (queue) => queue.add(job.ticket.task, data, options));
+      const [queue, name, id] = [queueName(job.queue), job.ticket.task, jobId(job)];
+      if (delay <= 0) return this.#adder.add(queue, { id, name, data, priority, timestamp });
+      return bull.withQueue(queue, (one) => one.add(name, data, { jobId: id, priority, timestamp, delay }));
     });
     await Promise.all(added);
   }

@@ -30,7 +30,7 @@ import { TASK_HELPERS } from "./task-scripts.js";
 
 /** A larger last event is fetched rather than published: Redis drops a subscriber that falls far behind. */
 const MAX_PUBLISHED_BYTES = 16_384;
-/** A larger input is fetched separately from its claim: Lua hashes every byte of a string that passes through it. */
+/** A larger input or value is fetched separately from its claim: Lua hashes every byte of a string that passes through it. */
 const MAX_CLAIMED_BYTES = 16_384;
 
 /**
@@ -60,9 +60,10 @@ local function hasEnded(status) return status ~= 'queued' and status ~= 'running
 
 /** `storeValues` and `storeReport` take what `valueData` and `reportData` of run-store.ts send. `retire` starts retention. */
 const WRITE_HELPERS = `${INDEX_KEYS}${NOW}${TASK_HELPERS}
-local function storeReport(notice)
+local function storeReport(notice, hasBuild)
   for _ = 1, args.models do redis.call('HSET', record, 'model:' .. take(), 1) end
-  if args.build then redis.call('HSETNX', record, 'build', take()) end
+  local build = args.build and take()
+  if build and not hasBuild then redis.call('HSETNX', record, 'build', build) end
   if args.profile then redis.call('RPUSH', profile, take()) end
   if #args.log == 0 then return end
   local seq, logBytes = unpack(redis.call('HMGET', record, 'seq', 'logBytes'))
@@ -164,6 +165,7 @@ export const claim = script<
       build: Buffer | null,
       progressAt: number,
       waits: number,
+      found?: (Buffer | null)[],
     ]
   | number
   | null
@@ -171,8 +173,9 @@ export const claim = script<
   "claim",
   `${WRITES}${WRITE_HELPERS}
 local task = ticketedTask()
-local spec, status, logBytes, build, progressAt, waits =
-  unpack(redis.call('HMGET', record, 'spec', 'status', 'logBytes', 'build', 'progressAt', 'waits'))
+local spec, status, logBytes, build, progressAt, waits, generation =
+  unpack(redis.call('HMGET', record, 'spec', 'status', 'logBytes', 'build', 'progressAt', 'waits', 'generation'))
+runGeneration = tonumber(generation or 0)
 if not spec then return false end
 -- A newer release's run is left as it is, and the worker reports the version.
 if tonumber(string.match(spec, '^{"version":(%d+)') or 0) > ${RECORD_VERSION} then return { spec } end
@@ -208,9 +211,15 @@ if task.delivery ~= args.claimId then
   writeTask(task)
 end
 if status == 'queued' then redis.call('HSET', record, 'status', 'running', 'startedAt', now) end
-local size = args.task == '0' and redis.call('HSTRLEN', values, '$input')
-local input = size and (size > ${MAX_CLAIMED_BYTES} and size or redis.call('HGET', values, '$input'))
-return { spec, cjson.encode(task), tonumber(logBytes or 0), input, build, tonumber(progressAt or 0), tonumber(waits or 0) }`,
+local function readIfSmall(key)
+  local size = redis.call('HSTRLEN', values, key)
+  return size <= ${MAX_CLAIMED_BYTES} and redis.call('HGET', values, key), size
+end
+local input, size, found = false, false, {}
+if args.task == '0' then input, size = readIfSmall('$input') end
+for at = 1, args.keys do found[at] = readIfSmall(take()) end
+return { spec, cjson.encode(task), tonumber(logBytes or 0), input or (size and size > 0 and size), build,
+  tonumber(progressAt or 0), tonumber(waits or 0), found }`,
 );
 
 export const holds = script<1 | null>("holds", `${READS} return leasedTask() and 1`);
@@ -270,16 +279,18 @@ export const commit = script<Buffer | null>(
 local task, advance = leasedTask(), args.advance
 if not task then return false end
 closeTask(args.task, task)
-redis.call('HDEL', record, 'waitingFor')
-redis.call('HSET', record, 'progressAt', now)
+local waitingFor, build, progressAt, generation = unpack(redis.call('HMGET', record, 'waitingFor', 'build', 'progressAt', 'generation'))
+runGeneration = tonumber(generation or 0)
+if waitingFor then redis.call('HDEL', record, 'waitingFor') end
+if tonumber(progressAt) ~= now then redis.call('HSET', record, 'progressAt', now) end
 if advance.close and closeUnder(advance.close) then redis.call('PUBLISH', args.stopChannel, args.id) end
 if advance.withdraw then
   redis.call('HDEL', counts, 'answer:' .. advance.withdraw)
   redis.call('HDEL', values, '${ANSWER_PREFIX}' .. advance.withdraw)
 end
 storeValues()
-storeReport('more')
-if advance.count then writeCounter('HINCRBY', advance.count, 1) end
+storeReport('more', build)
+if advance.count then known[advance.count] = writeCounter('HINCRBY', advance.count, 1) end
 for _, opening in ipairs(advance.open or {}) do
   local isReached = true
   for _, condition in ipairs(opening.when or {}) do

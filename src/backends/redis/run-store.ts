@@ -21,7 +21,7 @@ import {
   type RunStatus,
 } from "../../engine/record.js";
 import { nextCheckAt } from "../../engine/run/sweep.js";
-import { isStageTask } from "../../engine/task-id.js";
+import { FIRST_TASK, isStageTask } from "../../engine/task-id.js";
 import type { ClientPool } from "./client-pool.js";
 import { type Keys, SHARDS } from "./keys.js";
 import { listRuns } from "./run-list.js";
@@ -30,6 +30,7 @@ import type { Script, ScriptArgument } from "./script.js";
 import { RunEndSubscription, type Subscriber } from "./subscriber.js";
 
 const LOG_PAGE = 256;
+const SPECS_KEPT = 256;
 /** A batch run with no more time than this is swept with the live runs. */
 const URGENT_WITHIN = 60 * 60_000;
 /** The counters that a retry copies. The scripts work out the others from its open tasks. */
@@ -39,9 +40,21 @@ const ANSWER = "answer:";
 /** The run store on Redis. Every write is one of the Lua scripts in run-scripts.ts, which also describes the format. */
 export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscriber): RunStore {
   const runEnds = new RunEndSubscription(subscriber, keys);
+  const specs = new Map<string, { readonly stored: Buffer; readonly spec: RunSpec }>();
 
   function readFields(runId: string): Promise<Record<string, string>> {
     return pool.call((client) => client.hgetall(keys.record(runId)));
+  }
+
+  /** A run's later tasks often come to the same worker. One object for its spec also lets the engine keep its plan. */
+  function sharedSpec(runId: string, stored: Buffer): RunSpec {
+    const known = specs.get(runId);
+    if (known?.stored.equals(stored)) return known.spec;
+    if (specs.size >= SPECS_KEPT) specs.clear();
+    const spec = parseSpec(stored);
+    // A copy, since a reply's buffer may hold other replies too.
+    specs.set(runId, { stored: Buffer.from(stored), spec });
+    return spec;
   }
 
   /** Adds to `args` what a script needs in order to take `reportData`. */
@@ -61,7 +74,7 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
     script: Script<Reply>,
     runId: string,
     args: object,
-    data: ScriptArgument[] = [],
+    data: readonly ScriptArgument[] = [],
   ): Promise<Reply> {
     // While a cluster moves a hash slot, a script that uses an undeclared key fails halfway, and its writes so far stay.
     const declared = pool.isCluster ? keys.touchedBy(runId) : [keys.record(runId)];
@@ -189,12 +202,13 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
       await runScript(scripts.erase, runId, { id: runId });
     },
 
-    async claim({ runId, task, generation }, claimId) {
-      const reply = await runScript(scripts.claim, runId, { id: runId, task, generation, claimId });
+    async claim({ runId, task, generation }, claimId, likelyKeys = []) {
+      const args = { id: runId, task, generation, claimId, keys: likelyKeys.length };
+      const reply = await runScript(scripts.claim, runId, args, likelyKeys);
       if (reply === null) return undefined;
       if (typeof reply === "number") return reply || "busy";
-      const [stored, state, logBytes, claimed, build, progressAt, waits] = reply;
-      const spec = parseSpec(stored);
+      const [stored, state, logBytes, claimed, build, progressAt, waits, found = []] = reply;
+      const spec = task === FIRST_TASK ? parseSpec(stored) : sharedSpec(runId, stored);
       const isLarge = typeof claimed === "number" && claimed > LARGE_INPUT_BYTES;
       const input = isLarge
         ? null
@@ -226,6 +240,10 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
         opened: opened.map((ticket) => ({ ...ticket, runId })),
         timer,
         memo,
+        loaded:
+          found.length === 0
+            ? undefined
+            : new Map(found.flatMap((bytes, at) => (bytes ? [[likelyKeys[at] as string, bytes]] : []))),
         progressAt: progressAt || undefined,
         waits,
         parked,

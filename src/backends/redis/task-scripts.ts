@@ -9,19 +9,21 @@ const NAMES = `
 local function isNested(name) return string.find(name, '^%d+[%.r]') end
 local function hashOf(path) return isNested(path) and counts or record end
 local function index(name) if isNested(name) then redis.call('ZADD', paths, 0, name) end end
+-- The counters that this script has already read or written.
+local known = {}
 local function readCounter(name)
-  return type(name) == 'number' and name or tonumber(redis.call('HGET', hashOf(string.match(name, ':(.*)')), name))
+  return type(name) == 'number' and name or known[name] or tonumber(redis.call('HGET', hashOf(string.match(name, ':(.*)')), name))
 end
 local function writeCounter(command, name, amount)
   local path = string.match(name, ':(.*)')
   index(path .. ' ' .. name)
-  redis.call(command, hashOf(path), name, amount)
+  return redis.call(command, hashOf(path), name, amount)
 end
 local function storeValues()
   for _ = 1, args.values do
     local key = take()
     redis.call('HSET', values, key, take())
-    index(key)
+    if key ~= args.task then index(key) end
   end
 end
 `;
@@ -34,6 +36,7 @@ local function rangeAt(path)
     local found = redis.call('HMGET', hashOf(path), 'width:' .. path, 'window:' .. path, 'handedOut:' .. path,
       'started:' .. path, 'busy:' .. path, 'held:' .. path)
     for at = 1, 6 do found[at] = tonumber(found[at]) or false end
+    known['width:' .. path] = found[1] or nil
     ranges[path] = found[1] and { path = path, stored = found, width = found[1], window = found[2] or 0,
       handedOut = found[3] or 0, started = found[4] or 0, busy = found[5] or 0, held = found[6] or 0 }
   end
@@ -51,9 +54,10 @@ local function itemsOf(id)
 end
 local function countAwake(id, change)
   for range, item in itemsOf(id) do
-    local awake = redis.call('HINCRBY', counts, 'awake:' .. item, change)
-    if awake <= 0 then redis.call('HDEL', counts, 'awake:' .. item) end
-    if awake <= 0 or awake == change then range.busy = range.busy + change end
+    -- While an item's first task is open, it has no other to count.
+    local awake = item == id and change or redis.call('HINCRBY', counts, 'awake:' .. item, change)
+    if awake == 0 then redis.call('HDEL', counts, 'awake:' .. item) end
+    if awake == 0 or awake == change then range.busy = range.busy + change end
   end
 end
 `;
@@ -168,9 +172,14 @@ local function settle()
   table.sort(touched, function(a, b) return #a.path > #b.path end)
   for _, range in ipairs(touched) do fill(range) end
   for path, range in pairs(ranges) do
+    local changed = {}
     for at, field in ipairs(range and (range.stored[2] and { 'handedOut', 'started', 'busy', 'held' } or { 'handedOut' }) or {}) do
-      if range[field] ~= (range.stored[at + 2] or 0) then writeCounter('HSET', field .. ':' .. path, range[field]) end
+      if range[field] ~= (range.stored[at + 2] or 0) then
+        changed[#changed + 1], changed[#changed + 2] = field .. ':' .. path, range[field]
+        if not range.stored[at + 2] then index(path .. ' ' .. field .. ':' .. path) end
+      end
     end
+    if changed[1] then redis.call('HSET', hashOf(path), unpack(changed)) end
   end
 end
 -- A run that has only one task, which sleeps, needs no check until that is about to wake.

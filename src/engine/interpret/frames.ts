@@ -39,15 +39,23 @@ export type Changes = Pick<Commit, "values" | "advance">;
 
 export const NO_VALUES: Changes["values"] = new Map();
 
-export function locate(plan: BlockPlan, { outer, stage, tries }: StageTask): Position {
+/** `undefined` if the plan has no such task. */
+export function locate(plan: BlockPlan, { outer, stage, tries }: StageTask): Position | undefined {
   let frame: Frame = { plan, path: "", parent: undefined, child: 0, index: [], failFast: false };
-  for (const level of outer) frame = childFrame(positionIn(frame, level.stage, level.tries), level.child);
+  for (const level of outer) {
+    const parent = positionIn(frame, level.stage, level.tries);
+    if (
+      parent?.stage.children?.[repeats(parent.stage) || parent.stage.spread ? 0 : level.child] === undefined
+    )
+      return undefined;
+    frame = childFrame(parent, level.child);
+  }
   return positionIn(frame, stage, tries);
 }
 
-function positionIn(frame: Frame, stage: number, tries: number): Position {
-  const path = stagePath(frame.path, stage, tries);
-  return { frame, stage: frame.plan.stages[stage] as StagePlan, tries, path };
+function positionIn(frame: Frame, index: number, tries: number): Position | undefined {
+  const stage = frame.plan.stages[index];
+  return stage && { frame, stage, tries, path: stagePath(frame.path, index, tries) };
 }
 
 export function childFrame(parent: Position, child: number): Frame {
@@ -113,6 +121,17 @@ export async function fill({ frame, stage }: Position, scope: Scope, only?: read
   const parsed = await parseInput(plan.graph, given, task.spec);
   table.publish(INPUT, parsed);
   if (!addsNothingLarge(given, parsed)) table.markShared(INPUT);
+}
+
+/** The stored values that a task is likely to load, apart from the run's input. */
+export function keysToLoad(position: Position, { part }: StageTask): string[] {
+  if (part !== "whole") return [stateKey(position)];
+  const { frame, stage } = position;
+  const { parent, plan, child } = frame;
+  const keys = stage.loads.map((load) => storedAs(frame, load).key);
+  if (parent !== undefined && stage.index === 0 && plan.readsParameter) keys.push(childKey(parent, child));
+  if (parent !== undefined && stage.last && !parent.stage.spread) keys.push(stateKey(parent));
+  return keys;
 }
 
 type Load = StagePlan["loads"][number];

@@ -18,7 +18,11 @@ import { lanesOf } from "../deployment.js";
 import type { ConsumeOptions, QueueId } from "../ports/backend.js";
 import type { RunSpec } from "../record.js";
 import { layOutKept } from "../run/move.js";
+import { FIRST_TASK, isStageTask, parseStageTask, type TaskId } from "../task-id.js";
+import { keysToLoad, locate } from "./frames.js";
 import { Schedule } from "./values.js";
+
+const MAX_LIKELY_KEYS = 16;
 
 /** The stages of a pipeline's body, or of a child plan. */
 export interface BlockPlan {
@@ -45,6 +49,8 @@ export class LoadedPlan {
   build = "in-process";
   readonly #callees: ReadonlyMap<string, CalleeLane>;
   readonly #plans = new Map<string, BlockPlan>();
+  readonly #byStages = new WeakMap<RunSpec["stages"], BlockPlan>();
+  #latest: BlockPlan | undefined;
 
   constructor(graph: Graph) {
     this.graph = graph;
@@ -91,10 +97,23 @@ export class LoadedPlan {
   /** A run is split into the stages that its record lists, even if this release would split it otherwise. */
   planFor({ stages, kept }: Pick<RunSpec, "stages" | "kept">): BlockPlan {
     const { graph } = this;
-    const key = stages === this.manifest.stages.fused && !kept ? "fused" : JSON.stringify([stages, kept]);
-    return getOrCreate(this.#plans, key, () =>
-      blockPlan(graph, graph.body, "", kept ? layOutKept(graph, stages, kept) : layOut(graph.body, stages)),
-    );
+    const find = (): BlockPlan =>
+      getOrCreate(this.#plans, JSON.stringify([stages, kept]), () =>
+        blockPlan(graph, graph.body, "", kept ? layOutKept(graph, stages, kept) : layOut(graph.body, stages)),
+      );
+    // A run of one stage would only fill the weak map.
+    if (stages.length === 1 && stages !== this.manifest.stages.fused) return find();
+    return (this.#latest = kept ? find() : getOrCreate(this.#byStages, stages, find));
+  }
+
+  /** Guesses the values that a task will load, before its claim says how its run is split: most are split as the last was. */
+  likelyKeys(task: TaskId): string[] | undefined {
+    if (task === FIRST_TASK || !isStageTask(task) || this.#latest === undefined) return undefined;
+    const id = parseStageTask(task);
+    const position = locate(this.#latest, id);
+    if (position === undefined || (id.part !== "whole" && position.stage.children === undefined))
+      return undefined;
+    return keysToLoad(position, id).slice(0, MAX_LIKELY_KEYS);
   }
 }
 

@@ -21,7 +21,7 @@ export async function runTask(
   lifetime: Lifetime,
 ): Promise<TaskResult> {
   exemptResources(task);
-  const position = locate(plan, id);
+  const position = locate(plan, id) as Position;
   const outer = { task, lifetime };
   if (position.frame.parent === undefined && position.stage.children === undefined)
     return runStage(position, scopeAt(position, outer));

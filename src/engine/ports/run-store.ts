@@ -152,6 +152,8 @@ export interface Claim {
   readonly readyAt: number;
   /** Only for the first task, which clears it once it is read: a claim lasts as long as its task. */
   input?: Uint8Array;
+  /** Those of the `likelyKeys` that a store has, if they are small and that saves a call. */
+  readonly loaded?: ReadonlyMap<string, Uint8Array>;
   /** In place of an input over `LARGE_INPUT_BYTES`, its size. The task loads it once its worker has room. */
   readonly largeInputBytes?: number;
   /** Why the input could not be read. Thrown by `claim` it would count as a crash, so the stage throws it, and parks or fails. */
@@ -316,7 +318,11 @@ export interface RunStore {
    * `undefined` if the ticket is out of date; `"busy"` while the last claim is protected; the milliseconds left if it sleeps.
    * A repeat with the same `claimId` is the same claim.
    */
-  claim(ticket: Ticket, claimId: string): Promise<Claim | "busy" | number | undefined>;
+  claim(
+    ticket: Ticket,
+    claimId: string,
+    likelyKeys?: readonly string[],
+  ): Promise<Claim | "busy" | number | undefined>;
   holds(lease: Lease): Promise<boolean>;
   /** Notes whether a crash would now be this task's fault. Returns whether the lease holds. */
   suspect(lease: Lease, suspected: boolean): Promise<boolean>;

@@ -161,9 +161,10 @@ export class ClaimedTask implements TaskContext {
 
   async load(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
     const { connection, withRetry } = this.host;
-    const values = await this.recorder.waitForBackend(() =>
-      withRetry(() => connection.runs.load(this.spec.id, keys)),
-    );
+    const { loaded } = this.claim;
+    const values = keys.every((key) => loaded?.has(key))
+      ? keys.map((key) => loaded?.get(key))
+      : await this.recorder.waitForBackend(() => withRetry(() => connection.runs.load(this.spec.id, keys)));
     this.recorder.bytesIn += sizeOf(values.filter((bytes) => bytes !== undefined));
     return values;
   }

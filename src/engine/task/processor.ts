@@ -78,7 +78,7 @@ export class Processor {
     const recorder = new JobRecorder(keepsProfiles, loopClock, connection.clock.now(), harness?.time);
     try {
       const claim = await recorder.waitForBackend(() =>
-        withRetry(() => connection.runs.claim(ticket, claimId)),
+        withRetry(() => connection.runs.claim(ticket, claimId, plan.likelyKeys(ticket.task))),
       );
       if (claim === "busy") return REDELIVERY_DELAY;
       if (typeof claim === "number") return claim;

@@ -5,8 +5,8 @@ import * as shipped from "tensorlane/pipelines";
 import { backendOfEnvironment, listSetting, refuse, setting } from "./settings.js";
 
 const PIPELINES = new Map<string, Pipeline>(Object.entries(shipped));
-/** Served only when named: enrol changes the gallery, and the rest cannot start until they are given their models. */
-const ON_REQUEST = ["enrol", "generate", "digits", "objects"];
+/** Served only when named: enrol and review change the gallery, and the rest cannot start until they are given their models. */
+const ON_REQUEST = ["enrol", "review", "generate", "digits", "objects"];
 const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"];
 
 /** JSON lines on stderr, as `tensorlane worker` writes them. */

@@ -419,7 +419,7 @@ function addGalleryCommands(gallery: Command): void {
   define(gallery, "remove", {
     summary: "erase a person's name and faces",
     details: [
-      "With Redis, it also erases their runs of enrol that did not succeed. It exits with 1 for an unknown name. --json prints {name, namespace, faces, runs, keptRuns}.",
+      "With Redis, it also erases their runs of enrol and review that have not succeeded. It exits with 1 for an unknown name. --json prints {name, namespace, faces, runs, keptRuns}.",
     ],
     shared: [...people, ...REDIS],
   })

@@ -6,6 +6,7 @@ export const SHIPPED = new Map<string, () => Promise<{ readonly default: Pipelin
   ["verify", () => import("../../pipelines/verify.js")],
   ["search", () => import("../../pipelines/search.js")],
   ["enrol", () => import("../../pipelines/enrol.js")],
+  ["review", () => import("../../pipelines/review.js")],
   ["generate", () => import("../../pipelines/generate.js")],
   ["digits", () => import("../../pipelines/digits.js")],
   ["objects", () => import("../../pipelines/objects.js")],

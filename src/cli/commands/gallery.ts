@@ -43,7 +43,7 @@ export async function recover(target: string, flags: SharedFlags): Promise<void>
 
 const SUGGESTIONS = 3;
 const NO_REDIS =
-  "No Redis is set, so no runs were erased. If enrol runs on workers, repeat this with --redis: a run that did not succeed keeps its photo and name.";
+  "No Redis is set, so no runs were erased. If enrol or review runs on workers, repeat this with --redis: a run that did not succeed keeps its photo and name.";
 
 export function list(flags: GalleryFlags & { readonly namespaces?: boolean }): Promise<void> {
   return withRoster(flags, async (roster, namespace) => {
@@ -103,7 +103,7 @@ export function remove(argument: string, flags: GalleryFlags): Promise<void> {
         `There is no "${name}" in the namespace "${namespace}". ${advice}`,
       );
     }
-    const erased = `${count(faces, "face")}${runs ? `, and ${count(runs, "run")} of enrol` : ""}`;
+    const erased = `${count(faces, "face")}${runs ? `, and ${count(runs, "run")} of enrol or review` : ""}`;
     print(
       flags.json ? JSON.stringify({ name, namespace, faces, runs, keptRuns }) : `Removed ${name}: ${erased}`,
     );

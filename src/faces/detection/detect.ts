@@ -47,7 +47,7 @@ export interface Detected {
 
 /**
  * Declares the nodes that find the faces in a photo: `preprocess`, `detect`, `read`, and the branch `closer` for a
- * hard photo. The names are fixed, so put the call in a `p.map` or `p.call` to use it twice in one pipeline.
+ * hard photo. The names are fixed, so put each call in a `p.group` to use it twice in one pipeline.
  *
  * An easy photo costs one detection. A hard one adds:
  * - 1 if no face is clearly upright, one nearly fills the photo, or `closeUp` is set;

@@ -1,5 +1,5 @@
 /**
- * Erases the runs that enrol a person, which still hold their photo. A pipeline counts as a copy of `enrol` if it has
+ * Erases the runs that enrol or review a person, which still hold their photo. A pipeline counts as a copy of `enrol` if it has
  * a resource named `gallery`, a step named `add`, and an input of only a photo, `name` and `namespace`.
  */
 import pLimit from "p-limit";
@@ -12,16 +12,17 @@ import type { RunSpec } from "../../engine/record.js";
 import { deleteRun } from "../../engine/run/lifecycle.js";
 import { type Enrolment, enrolmentOf } from "../../plan/manifest.js";
 import { DEFAULT_NAMESPACE, nameKey } from "./names.js";
+import { asksAbout, hasInputOfReview, mayReview } from "./reviews.js";
 
-/** Each is read whole, with its photo. */
+/** An enrolment is read whole, with its photo. */
 const RUNS_AT_ONCE = 8;
 const RUNS_PER_PAGE = 256;
 
 type Use = Pick<RunSpec, "resources" | "enrols">;
 
 /**
- * Deletes the unfinished, failed and cancelled runs that certainly enrol the person, and lists the others that use a
- * gallery and hold the name. A run that succeeds drops its input.
+ * Deletes the unfinished, failed and cancelled runs that certainly enrol the person or have them as a candidate, and
+ * lists the others that use a gallery and hold the name. A run that succeeds drops its input.
  */
 export async function eraseEnrolments(
   connection: Connection,
@@ -30,9 +31,14 @@ export async function eraseEnrolments(
 ): Promise<{ runs: number; keptRuns: string[] }> {
   const key = nameKey(person.name);
   const published = new OncePerKey<string, Use>();
+  const nameless = new OncePerKey<string, boolean>();
   const failures: unknown[] = [];
   const kept = new Set<string>();
   let runs = 0;
+  const remove = async (spec: RunSpec): Promise<void> => {
+    await deleteRun(connection, spec);
+    runs++;
+  };
   const erase = async (spec: RunSpec): Promise<void> => {
     // `faces` only searches, and may have very many photos to read.
     if (spec.id === ownRun || spec.pipeline === "faces") return;
@@ -41,15 +47,16 @@ export async function eraseEnrolments(
         ? await published.get(`${spec.pipeline} ${spec.fingerprint}`, () => publishedUse(connection, spec))
         : spec;
     if (!enrols && spec.pipeline !== "enrol" && !resources?.includes("gallery")) return;
+    if (mayReview(spec)) {
+      if (await asksAbout(connection, spec, person)) return remove(spec);
+      if (await nameless.get(spec.fingerprint, () => hasInputOfReview(connection, spec))) return;
+    }
     const [bytes] = await connection.runs.load(spec.id, [INPUT_KEY]);
     const input = bytes && decodeValue(bytes);
     if (!containsName(input, key)) return;
     const enrolled = enrols && enrolledBy(input, enrols);
     if (!enrolled) kept.add(spec.id);
-    else if (enrolled.key === key && enrolled.namespace === person.namespace) {
-      await deleteRun(connection, spec);
-      runs++;
-    }
+    else if (enrolled.key === key && enrolled.namespace === person.namespace) await remove(spec);
   };
   // A run that cannot be read must not stop the others from being erased.
   const eraseAll = (specs: RunSpec[]): Promise<unknown> =>

@@ -7,11 +7,13 @@ import { sha256Hex } from "../../core/util/hash.js";
 import { isSystemFile } from "../../core/util/system-files.js";
 import type { EmbedPhotoOptions } from "../detection/detect.js";
 import {
+  checkedK,
   type Gallery,
   type InNamespace,
   type MatchOptions,
   nearest,
   type Roster,
+  ranked,
   type Scope,
 } from "./gallery.js";
 import { type FolderLocation, readOnlyError } from "./location.js";
@@ -57,6 +59,12 @@ export async function readOnlyGallery(
     async match(embedding, where) {
       await model?.recheck();
       return nearest(where?.faces === 0 ? [] : known, embedding, measure(where).threshold);
+    },
+    async search(embedding, where) {
+      const k = checkedK(where);
+      await model?.recheck();
+      if (measure(where).faces === 0 || where.faces === 0) return [];
+      return ranked(known, embedding, where.threshold ?? -1).slice(0, k);
     },
     add: () => Promise.reject(readOnlyError(folder)),
   };

@@ -1,3 +1,4 @@
+import { invalidInput } from "../../core/errors.js";
 import { dot } from "../embedding.js";
 
 /** The person whom a face matched. */
@@ -34,6 +35,13 @@ export interface MatchOptions extends InNamespace {
   readonly threshold?: number;
   /** The `faces` of a `Scope`. With 0 nobody matches, even if somebody has been added since. */
   readonly faces?: number;
+}
+
+export interface SearchOptions extends MatchOptions {
+  /** The most people to return, from 1 to 100. */
+  readonly k: number;
+  /** Leaves out the people whose cosine is lower. Default: none. */
+  readonly threshold?: number;
 }
 
 export interface ListOptions extends InNamespace {
@@ -90,6 +98,11 @@ export interface Gallery extends Roster {
    * `unavailable`, and is never null.
    */
   match(embedding: Float32Array, options?: MatchOptions): Promise<Match | null>;
+  /**
+   * Returns the `k` people nearest to a unit-length embedding, best first and each once. With no `threshold` they may
+   * be far from it. A custom gallery needs this only for `review`.
+   */
+  search?(embedding: Float32Array, options: SearchOptions): Promise<Match[]>;
   /** Stores all of the faces or none. They are durable once it resolves. */
   add(faces: readonly NewFace[], options?: AddOptions): Promise<void>;
   /**
@@ -106,17 +119,33 @@ export interface KnownFace {
   readonly embedding: Float32Array;
 }
 
+const MAX_K = 100;
+
+export function checkedK(options: SearchOptions | undefined): number {
+  const k = options?.k;
+  if (k !== undefined && Number.isInteger(k) && k >= 1 && k <= MAX_K) return k;
+  throw invalidInput(
+    `A search needs k, the number of people to return: a whole number from 1 to ${MAX_K}, as in search(embedding, { k: 3 }).`,
+  );
+}
+
 export function nearest(
   known: readonly KnownFace[],
   embedding: Float32Array,
   threshold: number,
 ): Match | null {
-  let best: Match | null = null;
-  for (const face of known) {
+  return ranked(known, embedding, threshold)[0] ?? null;
+}
+
+/** Each person who reaches the threshold, best first. */
+export function ranked(known: readonly KnownFace[], embedding: Float32Array, threshold: number): Match[] {
+  const best = new Map<string, number>();
+  for (const { name, embedding: face } of known) {
     // Rounding can put a face a little over 1 from itself.
-    const similarity = Math.min(1, dot(face.embedding, embedding));
-    if (similarity >= threshold && (!best || similarity > best.similarity))
-      best = { name: face.name, similarity };
+    const similarity = Math.max(-1, Math.min(1, dot(face, embedding)));
+    if (similarity >= (best.get(name) ?? threshold)) best.set(name, similarity);
   }
-  return best;
+  return Array.from(best, ([name, similarity]) => ({ name, similarity })).sort(
+    (a, b) => b.similarity - a.similarity,
+  );
 }

@@ -43,7 +43,10 @@ export interface GalleryOptions {
  * });
  * ```
  */
-export function openGallery(location: unknown, options: GalleryOptions): Promise<Gallery>;
+export function openGallery(
+  location: unknown,
+  options: GalleryOptions,
+): Promise<Gallery & Required<Pick<Gallery, "search">>>;
 /**
  * Opens a gallery without loading any model, to list and remove its people.
  *
@@ -120,6 +123,7 @@ function lazyGallery(
   };
   const gallery: Required<Gallery> = {
     match: async (embedding, options) => (await current()).match(embedding, options),
+    search: async (embedding, options) => (await current()).search(embedding, options),
     scope: async (options) => (await current()).scope(options),
     add: async (faces, options) => (await current()).add(faces, options),
     remove: async (name, options) => (await current()).remove(name, options),

@@ -49,6 +49,8 @@ export interface GalleryStore {
   count(namespace: string): Promise<number | undefined>;
   /** The owner of the nearest face, however far. Undefined if the namespace has nobody. */
   nearest(namespace: string, embedding: Float32Array): Promise<Match | undefined>;
+  /** The `k` nearest people, however far, best first. */
+  search(namespace: string, embedding: Float32Array, k: number): Promise<Match[]>;
   /** In code point order of name. With `name`, only that person. */
   people(namespace: string, name?: string): AsyncIterable<Person>;
   /** In code point order. */

@@ -3,7 +3,14 @@ import { invalidConfig, invalidInput } from "../../core/errors.js";
 import { bytesOf } from "../../core/tensor/bytes.js";
 import { sha256Hex } from "../../core/util/hash.js";
 import { dot } from "../embedding.js";
-import type { Gallery, MatchOptions, NewFace, Roster, Scope } from "./gallery.js";
+import {
+  checkedK,
+  type Gallery,
+  type MatchOptions,
+  type NewFace,
+  type Roster,
+  type Scope,
+} from "./gallery.js";
 import { checkSameModel, type ModelInUse } from "./model-check.js";
 import { checkedId, checkedLookupName, checkedName, namespaceOf } from "./names.js";
 import { checkNamespace } from "./scope.js";
@@ -83,6 +90,15 @@ export async function storedGallery(store: GalleryStore, options: StoredOptions)
       const lowest = (best && where?.threshold) ?? (await measure(where)).threshold;
       if (!best || !(best.similarity >= lowest)) return null;
       return { name: best.name, similarity: Math.min(1, best.similarity) };
+    },
+    async search(embedding, where) {
+      const [k, namespace] = [checkedK(where), namespaceOf(where)];
+      checkEmbedding(embedding, identity);
+      await recheck();
+      await beginRead(where);
+      const found = where.faces === 0 ? [] : await store.search(namespace, embedding, k);
+      if (found.length === 0) await measure(where);
+      return found.filter(({ similarity }) => similarity >= (where.threshold ?? -1));
     },
     async add(faces, where) {
       const namespace = namespaceOf(where);

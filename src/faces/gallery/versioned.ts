@@ -30,7 +30,7 @@ export function versionOf(gallery: VersionedGallery): Promise<string> {
   return gallery[VERSIONING].version();
 }
 
-/** The gallery's `match` and `scope` must call `onReadOf` their options. */
+/** The gallery's `match`, `search` and `scope` must call `onReadOf` their options. */
 export function versioned(gallery: Required<Gallery>, version: () => Promise<string>): VersionedGallery {
   const versioning: Versioning<Gallery> = {
     version,
@@ -93,10 +93,10 @@ function reportedReads(
   outer: Gallery,
   version: () => Promise<string>,
   onRead: OnRead,
-): Pick<Gallery, "match" | "scope" | "list" | "namespaces"> {
-  const tracked = async <T>(
-    options: MatchOptions,
-    call: (options: MatchOptions) => Promise<T>,
+): Pick<Gallery, "match" | "search" | "scope" | "list" | "namespaces"> {
+  const tracked = async <Options extends MatchOptions, T>(
+    options: Options,
+    call: (options: Options) => Promise<T>,
   ): Promise<T> => {
     let read: string | undefined;
     const tracking = { ...options, [ON_READ]: (version: string) => (read = version) };
@@ -105,9 +105,10 @@ function reportedReads(
     onRead(read ?? (await version()));
     return result;
   };
-  const scope = outer.scope?.bind(outer);
+  const [search, scope] = [outer.search?.bind(outer), outer.scope?.bind(outer)];
   return {
     match: (embedding, options = {}) => tracked(options, (given) => outer.match(embedding, given)),
+    search: search && ((embedding, options) => tracked(options, (given) => search(embedding, given))),
     scope: scope && ((options = {}) => tracked(options, scope)),
     async *list(options) {
       // An enrolment looks its own name up, and is not made stale by the next one.

@@ -1,6 +1,6 @@
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { ErasingError } from "../../../src/engine/errors.js";
-import { toUnitLength } from "../../../src/faces/embedding.js";
+import { dot, toUnitLength } from "../../../src/faces/embedding.js";
 import type { Person } from "../../../src/faces/gallery/gallery.js";
 import { type GalleryStore, type StoredFace, waitForClockMargin } from "../../../src/faces/gallery/store.js";
 
@@ -23,6 +23,16 @@ export async function peopleOf(store: GalleryStore, namespace: string, name?: st
   const people = [];
   for await (const person of store.people(namespace, name)) people.push(person);
   return people;
+}
+
+/** What a search should find, worked out the plain way. */
+export function nearestPeople(faces: readonly StoredFace[], query: Float32Array, k: number) {
+  return faces
+    .map(({ name, embedding }) => ({ name, similarity: dot(embedding, query) }))
+    .sort((a, b) => b.similarity - a.similarity)
+    .filter(({ name }, at, all) => all.findIndex((each) => each.name === name) === at)
+    .slice(0, k)
+    .map(({ name, similarity }) => ({ name, similarity: expect.closeTo(similarity, 4) }));
 }
 
 const axis = (index: number) => new Float32Array(4).fill(1, index, index + 1);
@@ -134,6 +144,19 @@ export function storeContract(name: string, fresh: () => Open | Promise<Open>): 
         name: "Bo",
         similarity: expect.closeTo(cosine, 4),
       });
+    });
+
+    it("searches for the nearest people, each once, and agrees with nearest", async () => {
+      const { store } = await claimed();
+      expect(await store.search("a", vector(1), 3)).toEqual([]);
+      const faces = Array.from({ length: 30 }, (_, seed) => face(`p${seed % 7}`, seed));
+      await store.add("a", faces);
+      await store.add("b", [face("Other", 40)]);
+      for (const k of [1, 3, 100]) {
+        const found = await store.search("a", vector(40), k);
+        expect(found).toEqual(nearestPeople(faces, vector(40), k));
+        expect(found[0]).toEqual(await store.nearest("a", vector(40)));
+      }
     });
 
     it("answers however far the nearest face is", async () => {

@@ -138,13 +138,20 @@ export class Contents {
   }
 
   nearest(namespace: string, embedding: Float32Array): Match | undefined {
-    const { matrix, labels } = this.#namespaces.get(namespace) ?? {};
-    if (!matrix || !labels) return undefined;
+    return this.search(namespace, embedding, 1)[0];
+  }
+
+  search(namespace: string, embedding: Float32Array, k: number): Match[] {
+    const { matrix, labels, people } = this.#namespaces.get(namespace) ?? {};
+    if (!matrix || !labels || !people) return [];
     this.#checkEmbedding(embedding);
-    const row = matrix.bestRow(embedding, labels.length);
-    // Rounding can put a face a little over 1 from itself.
-    const similarity = Math.max(-1, Math.min(1, dot(matrix.row(row), embedding)));
-    return { name: labels[row]!.person.name, similarity };
+    const rowsOfOwner = (row: number): Iterable<number> => labels[row]!.person.rows.values();
+    // Rounding can put a face a little over 1 from itself, or a little nearer than the one before it.
+    let similarity = 1;
+    return matrix.bestRows(embedding, labels.length, Math.min(k, people.size), rowsOfOwner).map((row) => {
+      similarity = Math.max(-1, Math.min(similarity, dot(matrix.row(row), embedding)));
+      return { name: labels[row]!.person.name, similarity };
+    });
   }
 
   count(namespace: string): number | undefined {

@@ -57,6 +57,28 @@ export class Matrix {
     }
     return best;
   }
+
+  /** Returns the best row of each of the best `count` groups, best first. There must be that many groups. */
+  bestRows(
+    query: Float32Array,
+    rows: number,
+    count: number,
+    groupOf: (row: number) => Iterable<number>,
+  ): number[] {
+    const best = [this.bestRow(query, rows)];
+    const hidden = new Map<number, number>();
+    while (best.length < count) {
+      // A NaN hides a row from the next pass, since it loses every comparison.
+      for (const row of groupOf(best.at(-1)!)) {
+        const start = (row + 1) * this.#stride;
+        hidden.set(start, this.#floats[start]!);
+        this.#floats[start] = Number.NaN;
+      }
+      best.push(this.bestRow(query, rows));
+    }
+    for (const [start, value] of hidden) this.#floats[start] = value;
+    return best;
+  }
 }
 
 /** The kernel takes this many floats of a row at a time. */

@@ -100,6 +100,10 @@ class FileStore implements GalleryStore {
     return this.#read((contents) => contents.nearest(namespace, embedding));
   }
 
+  search(namespace: string, embedding: Float32Array, k: number): Promise<Match[]> {
+    return this.#read((contents) => contents.search(namespace, embedding, k));
+  }
+
   async *people(namespace: string, name?: string): AsyncIterable<Person> {
     yield* await this.#read((contents) => contents.people(namespace, name));
   }

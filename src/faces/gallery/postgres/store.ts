@@ -13,7 +13,15 @@ import {
 } from "../store.js";
 import { Database, type Query } from "./database.js";
 import { claimPeople, fixDimensions, NAMESPACES_IN_USE, NOW, prepareSchema, readSchema } from "./schema.js";
-import { DEFAULT_SEARCH, findNearest, fromVector, nudge, type Search, toVector } from "./vectors.js";
+import {
+  DEFAULT_SEARCH,
+  findNearest,
+  findPeople,
+  fromVector,
+  nudge,
+  type Search,
+  toVector,
+} from "./vectors.js";
 
 export interface PostgresOptions {
   /** Whether to create the gallery if the database has none. */
@@ -141,6 +149,10 @@ class PostgresStore implements GalleryStore {
 
   nearest(namespace: string, embedding: Float32Array): Promise<Match | undefined> {
     return this.#database.transaction((query) => findNearest(query, namespace, embedding, this.#search));
+  }
+
+  search(namespace: string, embedding: Float32Array, k: number): Promise<Match[]> {
+    return this.#database.transaction((query) => findPeople(query, namespace, embedding, k, this.#search));
   }
 
   /** No connection is held between pages, so the reader may take its time. */

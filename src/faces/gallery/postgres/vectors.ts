@@ -22,6 +22,11 @@ const FACES = `
 const INDEXED = `${FACES} ORDER BY embedding <-> $2 LIMIT 1`;
 const EXACT = `${FACES} ORDER BY similarity DESC, name LIMIT 1`;
 
+const peopleAmong = (faces: string): string => `
+  SELECT name, max(similarity) AS similarity FROM (${faces}) AS faces GROUP BY name ORDER BY 2 DESC, name LIMIT $3`;
+const INDEXED_PEOPLE = peopleAmong(`${FACES} ORDER BY embedding <-> $2 LIMIT $4`);
+const EXACT_PEOPLE = peopleAmong(FACES);
+
 /**
  * The index covers every namespace, and removed faces until a vacuum. Those are filtered out after it has picked its
  * candidates. Any candidate that remains is nearer than those it skipped. If none remains, this falls back to a scan.
@@ -30,13 +35,35 @@ export async function findNearest(
   query: Query,
   namespace: string,
   embedding: Float32Array,
-  { exactUpTo, candidates }: Search,
+  search: Search,
 ): Promise<Match | undefined> {
   const values = [namespace, toVector(embedding)];
-  await query("SELECT set_config('hnsw.ef_search', $1, true)", [candidates]);
-  const isLarge = (await query(BEYOND, [namespace, exactUpTo])).length > 0;
-  const [found] = isLarge ? await query<Match>(INDEXED, values) : [];
+  const [found] = (await prepareIndex(query, namespace, search)) ? await query<Match>(INDEXED, values) : [];
   return found ?? (await query<Match>(EXACT, values))[0];
+}
+
+/** As `findNearest`, and also falls back to a scan if the index's candidates are the faces of fewer than `k` people. */
+export async function findPeople(
+  query: Query,
+  namespace: string,
+  embedding: Float32Array,
+  k: number,
+  search: Search,
+): Promise<Match[]> {
+  const values = [namespace, toVector(embedding), k];
+  const isLarge = await prepareIndex(query, namespace, search);
+  const found = isLarge ? await query<Match>(INDEXED_PEOPLE, [...values, search.candidates]) : [];
+  return found.length === k ? found : query<Match>(EXACT_PEOPLE, values);
+}
+
+/** Returns whether the namespace is large enough to be searched by the index. */
+async function prepareIndex(
+  query: Query,
+  namespace: string,
+  { exactUpTo, candidates }: Search,
+): Promise<boolean> {
+  await query("SELECT set_config('hnsw.ef_search', $1, true)", [candidates]);
+  return (await query(BEYOND, [namespace, exactUpTo])).length > 0;
 }
 
 /** pgvector's binary form: exact, quick to read, and never quoted by the server in an error. */

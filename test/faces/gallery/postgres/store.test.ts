@@ -172,13 +172,18 @@ describeWith([postgresServer], "the PostgreSQL store", () => {
     expect((await store.nearest("large", query))?.name).toBe("Twin");
     expect((await store.nearest("other", query))?.name).toBe("person 4");
     expect((await store.nearest("small", query))?.name).toBe("Ada");
+    for (const k of [1, 2]) {
+      const found = await store.search("large", query, k);
+      expect(found).toHaveLength(k);
+      expect(found[0]).toEqual(await store.nearest("large", query));
+    }
     await store.remove("large", "Twin");
     expect(await store.nearest("large", query)).toEqual(await exact.nearest("large", query));
 
     // A session reports its counts as it ends.
     await Promise.all([store.close(), exact.close()]);
     const scans = "SELECT idx_scan::integer FROM pg_stat_user_indexes WHERE indexrelname = 'faces_nearest'";
-    await expect.poll(() => sql(url, scans), { timeout: 10_000 }).toEqual([{ idx_scan: 3 }]);
+    await expect.poll(() => sql(url, scans), { timeout: 10_000 }).toEqual([{ idx_scan: 7 }]);
   });
 
   it("finishes the calls made before it was closed, and refuses later ones", async () => {

@@ -1,6 +1,7 @@
 import { Queue } from "bullmq";
 import { expect, it, onTestFinished, vi } from "vitest";
 import { redis } from "../../src/backends/redis/index.js";
+import { Keys } from "../../src/backends/redis/keys.js";
 import { decodeValue } from "../../src/core/value/codec.js";
 import { plan } from "../../src/index.js";
 import { parseManifest } from "../../src/plan/manifest.js";
@@ -177,6 +178,25 @@ describeStored("runs of a pipeline with no version", ["redis-v1-unversioned.json
     const retried = await (await find(runtime, "failed", 1)).retry();
     expect(await retried.result()).toBe(1);
     expect(outline(await eventsOf(retried))).toContain("step.completed list");
+  });
+});
+
+describeWith([redisServer], "runs that today's workers continued, and 0.1.0 ended", () => {
+  it("leave no key after their retention", async () => {
+    const { url, client } = await ownRedis();
+    const keys = new Keys("tensorlane");
+    // As many as one sweep takes from a shard. 0.1.0 lists them as expiring, but knows neither of these keys.
+    const ids = Array.from({ length: 2000 }, (_, index) => `${index}-00`);
+    const writes = ids.flatMap((id) => [
+      client.zadd(keys.index("expiring", 0), 1, id),
+      client.hset(`${keys.record(id)}:counts`, "awake:1.17", 1),
+      client.zadd(`${keys.record(id)}:paths`, 0, "1.17"),
+    ]);
+    await Promise.all(writes);
+    await workerOn(redis(url), [unversioned]);
+    await expect
+      .poll(async () => (await client.keys(`${keys.records(0)}*`)).length, { timeout: 30_000 })
+      .toBe(0);
   });
 });
 

@@ -32,7 +32,7 @@ const saveState = script<number>(
   `#!lua flags=allow-oom\nreturn redis.call('HSET', KEYS[1], unpack(ARGV))`,
 );
 
-/** Takes expired runs out of the indexes. */
+/** Takes expired runs out of the indexes. If 0.1.0 ended one, its counts and paths have no expiry of their own. */
 const pruneShard = script<null>(
   "pruneShard",
   `#!lua flags=allow-oom${NOW}
@@ -40,6 +40,9 @@ local _, _, expiring, all, _, stopped = unpack(KEYS)
 local expired = redis.call('ZRANGEBYSCORE', expiring, '-inf', now, 'LIMIT', 0, ${EXPIRED_PER_SHARD})
 if #expired > 0 then
   for _, index in ipairs({ expiring, all, stopped }) do redis.call('ZREM', index, unpack(expired)) end
+  local names = {}
+  for at, id in ipairs(expired) do names[2 * at - 1], names[2 * at] = ARGV[1] .. id .. ':counts', ARGV[1] .. id .. ':paths' end
+  redis.call('UNLINK', unpack(names))
 end
 return false`,
 );
@@ -125,7 +128,9 @@ export class Sweeper implements Consumer {
     await this.#checkDue("due", check);
     if (this.#stopped) return;
     await Promise.all(
-      ALL_SHARDS.map((shard) => pool.call((client) => pruneShard(client, keys.indexes(shard), []))),
+      ALL_SHARDS.map((shard) =>
+        pool.call((client) => pruneShard(client, keys.indexes(shard), [keys.records(shard)])),
+      ),
     );
     await this.#cleanUpQueues(state);
   }

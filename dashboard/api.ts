@@ -5,6 +5,7 @@ import { type TensorlaneError, toTensorlaneError } from "../src/core/errors.js";
 import { Notifier } from "../src/core/util/async.js";
 import type { JobCounts, QueueId } from "../src/engine/ports/backend.js";
 import type { RunInfo } from "../src/engine/run/info.js";
+import type { OpenWait } from "../src/engine/run/waits.js";
 import { type Client, type ClientRunHandle, createClient, createHandle } from "../src/http/client/client.js";
 import { type ClientOptions, createTransport, pathSegment } from "../src/http/client/transport.js";
 import type { TensorSpecs } from "../src/pipeline/model.js";
@@ -30,15 +31,19 @@ export interface ModelInfo {
   readonly health?: { readonly status: "ready" | "unavailable" | "unknown"; readonly reason?: string };
 }
 
-export interface RunList {
-  readonly runs: readonly RunInfo[];
+/** One page of a list. `next` is the cursor of the page that follows. */
+export interface Paged<Item> {
+  readonly items: readonly Item[];
   readonly next?: string;
 }
 
 export interface Api {
   readonly submit: Client["submit"];
   run(id: string): ClientRunHandle;
-  runs(query: URLSearchParams, signal: AbortSignal): Promise<RunList>;
+  /** Leaves out what the run's waits show. */
+  info(id: string, signal: AbortSignal): Promise<RunInfo & { readonly output?: unknown }>;
+  runs(query: URLSearchParams, signal: AbortSignal): Promise<Paged<RunInfo>>;
+  waits(query: URLSearchParams, signal: AbortSignal): Promise<Paged<OpenWait>>;
   plan(of: "pipelines" | "runs", name: string, signal: AbortSignal): Promise<PlanDescription>;
   pipelines(this: void, signal: AbortSignal): Promise<PipelineInfo[]>;
   queues(this: void, signal: AbortSignal): Promise<QueueInfo[]>;
@@ -63,10 +68,18 @@ export function createApi(apiKey: string | undefined, onUnauthorized: () => void
     <Item>(name: string) =>
     async (signal: AbortSignal): Promise<Item[]> =>
       (await transport.json<Record<string, Item[]>>(name, { signal }))[name] as Item[];
+  const paging =
+    <Item>(name: string) =>
+    async (query: URLSearchParams, signal: AbortSignal): Promise<Paged<Item>> => {
+      const page = await transport.json<Record<string, unknown>>(`${name}?${String(query)}`, { signal });
+      return { items: page[name] as Item[], next: page.next as string | undefined };
+    };
   return {
     submit: (...args) => client.submit(...args),
     run: (id) => createHandle(transport, id),
-    runs: (query, signal) => transport.json(`runs?${String(query)}`, { signal }),
+    info: (id, signal) => transport.json(`runs/${pathSegment(id)}?waits=false`, { signal }),
+    runs: paging("runs"),
+    waits: paging("waits"),
     plan: (of, name, signal) => transport.json(`${of}/${pathSegment(name)}/plan`, { signal }),
     pipelines: listing("pipelines"),
     queues: listing("queues"),
@@ -85,6 +98,9 @@ export const POLL_INTERVAL = 3000;
 const DELAY_PER_LOAD_TIME = 20;
 const MAX_POLL_DELAY = 60_000;
 
+/** For `useQuery`, when what it has loaded will not change. */
+export const SETTLED = Number.POSITIVE_INFINITY;
+
 /** With both `data` and `error`, the data is from before the error. */
 export interface Query<Data> {
   readonly data?: Data;
@@ -93,13 +109,13 @@ export interface Query<Data> {
 }
 
 /**
- * Loads again every few seconds, while the tab is shown, until `isSettled`. A change of `subject` drops what was loaded.
- * A long first load can `preview` what it has so far.
+ * Loads again every few seconds, while the tab is shown, but pauses for at least `pauseAfter`. A change of `subject`
+ * drops what was loaded. A long first load can `preview` what it has so far.
  */
 export function useQuery<Data>(
   subject: string,
   load: (signal: AbortSignal, preview: (part: Data) => void) => Promise<Data>,
-  isSettled: (data: Data) => boolean = () => false,
+  pauseAfter: (data: Data) => number = () => 0,
 ): Query<Data> {
   const api = useApi();
   const notifier = useMemo(() => new Notifier(), [api, subject]);
@@ -122,8 +138,7 @@ export function useQuery<Data>(
         if (signal.aborted) return;
         setState({ notifier, data, error });
         const delay = error ? 0 : Math.min((performance.now() - began) * DELAY_PER_LOAD_TIME, MAX_POLL_DELAY);
-        const isDone = !error && isSettled(data as Data);
-        do await notifier.wait(isDone ? Number.POSITIVE_INFINITY : Math.max(delay, POLL_INTERVAL));
+        do await notifier.wait(Math.max(delay, error ? 0 : pauseAfter(data as Data), POLL_INTERVAL));
         while (document.hidden && !signal.aborted);
       }
     };

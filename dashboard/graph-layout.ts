@@ -12,10 +12,10 @@ const SIZES = {
   head: 34,
   branchHead: 22,
   padding: 12,
-  stageHead: 130,
+  stageHead: 76,
   letter: 7.6,
   smallLetter: 0.82,
-  note: 58,
+  note: 70,
   kind: 54,
   sign: 22,
   narrowest: 124,
@@ -35,14 +35,24 @@ export interface Drawing<Item> extends Size {
 
 export interface NodeBox {
   readonly node: NodeDescription;
-  /** Absent for a node that has none, or is folded. */
-  readonly blocks?: readonly { readonly name: string | undefined; readonly drawing: Drawing<NodeBox> }[];
+  /** Absent for a node that has none, or is folded. A block that is a child plan is drawn as stages. */
+  readonly blocks?: readonly { readonly name: string | undefined; readonly drawing: Drawing<Box> }[];
+}
+
+/** A stage with its nodes. The `number` of one in a child plan starts with that of the stage around it, as in 2.1. */
+export interface NumberedStage {
+  readonly stage: Stage;
+  readonly number: string;
+  readonly nodes: readonly NodeDescription[];
 }
 
 export interface StageBox {
   readonly stage: Stage;
+  readonly title: string;
   readonly drawing: Drawing<NodeBox>;
 }
+
+export type Box = NodeBox | StageBox;
 
 export interface View {
   /** The width to stay within, if it can. */
@@ -54,35 +64,71 @@ export interface View {
 }
 
 export function drawPlan({ nodes, stages }: PlanDescription, view: View): Drawing<StageBox> {
-  const boxes = stages.map((stage) => {
-    const drawing = drawBlock(
-      nodes.filter(({ path }) => stage.nodes.includes(path)),
-      view,
-    );
-    const width = Math.max(drawing.width + 2 * SIZES.padding, SIZES.stageHead + widthOf(stage.lane));
-    return { stage, drawing, width, height: SIZES.head + (drawing.height && drawing.height + SIZES.padding) };
-  });
-  return arrange(
-    boxes,
-    stages.map(({ after }) => after),
-    "TB",
-  );
+  return drawStages(numberStages(nodes, stages), view);
 }
 
-function drawBlock(nodes: readonly NodeDescription[], outer: View): Drawing<NodeBox> {
-  const view = { ...outer, maxWidth: outer.maxWidth - 2 * SIZES.padding };
+export function numberStages(
+  nodes: readonly NodeDescription[],
+  stages: readonly Stage[],
+  prefix = "",
+): NumberedStage[] {
+  return stages.map((stage, at) => ({
+    stage,
+    number: `${prefix}${at + 1}`,
+    nodes: nodes.filter(({ path }) => stage.nodes.includes(path)),
+  }));
+}
+
+/** The stages of one block of a stage's node, unless that block runs in memory. */
+export function childPlan(
+  { stage, number, nodes }: NumberedStage,
+  block: number,
+): NumberedStage[] | undefined {
+  const stages = stage.blocks?.[block];
+  return stages && numberStages(nodes[0]?.blocks?.[block] ?? [], stages, `${number}.`);
+}
+
+function drawStages(stages: readonly NumberedStage[], view: View): Drawing<StageBox> {
+  const boxes = stages.map((numbered, at) => {
+    const { stage, number, nodes } = numbered;
+    const title = nodes.length > 0 ? `Stage ${number}` : at === 0 ? "Input" : "Output";
+    const drawing = drawBlock(nodes, inside(view), numbered);
+    const width = Math.max(drawing.width + 2 * SIZES.padding, SIZES.stageHead + widthOf(title + stage.lane));
+    const height = SIZES.head + (drawing.height && drawing.height + SIZES.padding);
+    return { stage, title, drawing, width, height };
+  });
+  const dependencies = stages.map(({ stage }) => stage.after);
+  // A child plan runs across the page where there is room, as the nodes around it do.
+  return stages[0]?.number.includes(".")
+    ? fit(boxes, dependencies, view)
+    : arrange(boxes, dependencies, "TB");
+}
+
+function inside(view: View): View {
+  return { ...view, maxWidth: view.maxWidth - 2 * SIZES.padding };
+}
+
+function drawBlock(nodes: readonly NodeDescription[], view: View, stage?: NumberedStage): Drawing<NodeBox> {
   const paths = nodes.map(({ path }) => path);
   const dependencies = withoutImplied(
     nodes.map(({ after }) => after.map((path) => paths.indexOf(path)).filter((at) => at >= 0)),
   );
-  const boxes = nodes.map((node) => measure(node, view));
+  const boxes = nodes.map((node) => measure(node, view, stage));
+  return fit(boxes, dependencies, view);
+}
+
+function fit<Item extends Size>(
+  boxes: readonly Item[],
+  dependencies: readonly (readonly number[])[],
+  view: View,
+): Drawing<Item> {
   const wide = arrange(boxes, dependencies, "LR");
   if (wide.width <= view.maxWidth) return wide;
   const tall = arrange(boxes, dependencies, "TB");
   return tall.width < wide.width ? tall : wide;
 }
 
-function measure(node: NodeDescription, view: View): NodeBox & Size {
+function measure(node: NodeDescription, view: View, stage: NumberedStage | undefined): NodeBox & Size {
   const name = widthOf(nameOf(node.path));
   const caption =
     widthOf(captionOf(node)) * SIZES.smallLetter + (view.hasStates && node.kind !== "step" ? SIZES.note : 0);
@@ -92,9 +138,12 @@ function measure(node: NodeDescription, view: View): NodeBox & Size {
     const width = Math.min(Math.max(SIZES.narrowest, Math.max(name, caption) + icons), SIZES.widest);
     return { node, width, height: SIZES.leaf };
   }
-  const blocks = node.blocks.flatMap((block, at) =>
-    block.length > 0 ? [{ name: branchName(node, at), drawing: drawBlock(block, view) }] : [],
-  );
+  const blocks = node.blocks.flatMap((block, at) => {
+    if (block.length === 0) return [];
+    const stages = stage && childPlan(stage, at);
+    const drawing: Drawing<Box> = stages ? drawStages(stages, inside(view)) : drawBlock(block, inside(view));
+    return [{ name: branchName(node, at), drawing }];
+  });
   const widths = blocks.map(({ drawing }) => drawing.width + 2 * SIZES.padding);
   const heights = blocks.map(
     ({ name, drawing }) => (name ? SIZES.branchHead : 0) + drawing.height + SIZES.padding,

@@ -4,12 +4,14 @@ import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { NodeDescription, PlanDescription } from "../src/plan/description.js";
 import {
   allNodes,
+  type Box,
   captionOf,
   type Drawing,
   drawPlan,
   type NodeBox,
   nameOf,
   type Size,
+  type StageBox,
 } from "./graph-layout.js";
 import { Icon, type IconName } from "./ui/icon.js";
 import { STATES, type State } from "./ui/states.js";
@@ -28,9 +30,11 @@ const ICONS: Readonly<Record<NodeDescription["kind"], IconName>> = {
   split: "branch",
   fallback: "branch",
   call: "pipelines",
+  group: "group",
+  loop: "loop",
+  wait: "waits",
+  sleep: "sleep",
 };
-
-const STAGE_NAMES: Readonly<Record<string, string>> = { $input: "Input", $output: "Output" };
 
 export interface NodeState {
   readonly state: State;
@@ -39,13 +43,14 @@ export interface NodeState {
 
 type States = ReadonlyMap<string, NodeState>;
 
+type Place = Size & { readonly x: number; readonly y: number };
+
 interface Props {
   readonly plan: PlanDescription;
   readonly states?: States;
 }
 
-interface BlockProps {
-  readonly drawing: Drawing<NodeBox>;
+interface BoxProps {
   readonly states: States | undefined;
   readonly onFold: (path: string, isFolded: boolean) => void;
 }
@@ -76,75 +81,88 @@ export function PlanGraph({ plan, states }: Props): JSX.Element {
       aria-label={`Graph of ${plan.pipeline}`}
       tabIndex={0}
     >
-      <div class="drawing" style={{ ...sized(drawing), zoom }} hidden={width === 0}>
-        <Edges drawing={drawing} />
-        {drawing.boxes.map(({ stage, drawing: nodes, ...box }, at) => (
-          <div key={stage.name} class="stage" style={placed(box)}>
-            <div class="box-head">
-              <b>{STAGE_NAMES[stage.name] ?? `Stage ${at + 1}`}</b>
-              <span class="lane">lane {stage.lane}</span>
-            </div>
-            <Block drawing={nodes} states={states} onFold={onFold} />
-          </div>
-        ))}
+      <div style={{ zoom }} hidden={width === 0}>
+        <Boxes drawing={drawing} states={states} onFold={onFold} />
       </div>
     </div>
   );
 }
 
-/** A large node would crowd out the rest, but must not hide a failure. */
+/** A large node would crowd out the rest, but must not hide a failure or a question. */
 function startsFolded({ blocks = [] }: NodeDescription, states: States | undefined): boolean {
   const inner = allNodes(blocks.flat());
-  return inner.length > LARGEST_UNFOLDED && !inner.some(({ path }) => states?.get(path)?.state === "failed");
+  const needsAttention = ({ path }: NodeDescription): boolean =>
+    ["failed", "waiting"].includes(states?.get(path)?.state ?? "");
+  return inner.length > LARGEST_UNFOLDED && !inner.some(needsAttention);
 }
 
-function Block({ drawing, states, onFold }: BlockProps): JSX.Element {
+function Boxes({ drawing, ...props }: BoxProps & { readonly drawing: Drawing<Box> }): JSX.Element {
   return (
     <div class="drawing" style={sized(drawing)}>
       <Edges drawing={drawing} />
-      {drawing.boxes.map(({ node, blocks, ...box }) => {
-        const current = states?.get(node.path);
-        const [label, tone, icon] = current ? STATES[current.state] : [];
-        const caption = [captionOf(node), current?.note].filter(Boolean).join(" · ");
-        return (
-          <div
-            key={node.path}
-            class={`node ${blocks ? "holder" : "leaf"} ${node.model ? "model" : ""} tone-${tone ?? "plain"}`}
-            style={placed(box)}
-            data-step={node.path}
-            data-state={current?.state}
+      {drawing.boxes.map((box) =>
+        "stage" in box ? (
+          <StageView key={box.stage.name} box={box} {...props} />
+        ) : (
+          <NodeView key={box.node.path} box={box} {...props} />
+        ),
+      )}
+    </div>
+  );
+}
+
+function StageView({ box, ...props }: BoxProps & { readonly box: StageBox & Place }): JSX.Element {
+  return (
+    <div class="stage" style={placed(box)}>
+      <div class="box-head">
+        <b>{box.title}</b>
+        <span class="lane">lane {box.stage.lane}</span>
+      </div>
+      <Boxes drawing={box.drawing} {...props} />
+    </div>
+  );
+}
+
+function NodeView({ box, states, onFold }: BoxProps & { readonly box: NodeBox & Place }): JSX.Element {
+  const { node, blocks } = box;
+  const current = states?.get(node.path);
+  const [label, tone, icon] = current ? STATES[current.state] : [];
+  const caption = [captionOf(node), current?.note].filter(Boolean).join(" · ");
+  return (
+    <div
+      class={`node ${blocks ? "holder" : "leaf"} ${node.model ? "model" : ""} tone-${tone ?? "plain"}`}
+      style={placed(box)}
+      data-step={node.path}
+      data-state={current?.state}
+    >
+      <div class="box-head" title={[node.path, caption, label].filter(Boolean).join("\n")}>
+        <span class="kind">
+          <Icon name={ICONS[node.kind]} />
+        </span>
+        <span class="words">
+          <b>{nameOf(node.path)}</b>
+          <small>{node.kind === "step" ? (current?.note ?? caption) : caption}</small>
+        </span>
+        {node.checkpoint && <Badge icon="checkpoint" label="Checkpoint" />}
+        {icon && label && <Badge icon={icon} label={label} />}
+        {node.blocks && (
+          <button
+            type="button"
+            class="fold"
+            aria-label={`Steps inside ${node.path}`}
+            aria-expanded={blocks !== undefined}
+            onClick={() => onFold(node.path, blocks !== undefined)}
           >
-            <div class="box-head" title={[node.path, caption, label].filter(Boolean).join("\n")}>
-              <span class="kind">
-                <Icon name={ICONS[node.kind]} />
-              </span>
-              <span class="words">
-                <b>{nameOf(node.path)}</b>
-                <small>{node.kind === "step" ? (current?.note ?? caption) : caption}</small>
-              </span>
-              {node.checkpoint && <Badge icon="checkpoint" label="Checkpoint" />}
-              {icon && label && <Badge icon={icon} label={label} />}
-              {node.blocks && (
-                <button
-                  type="button"
-                  class="fold"
-                  aria-label={`Steps inside ${node.path}`}
-                  aria-expanded={blocks !== undefined}
-                  onClick={() => onFold(node.path, blocks !== undefined)}
-                >
-                  <Icon name="chevron" />
-                </button>
-              )}
-            </div>
-            {blocks?.map(({ name, drawing: inner }, at) => (
-              <div key={at} class="block">
-                {name && <small class="branch">{name}</small>}
-                <Block drawing={inner} states={states} onFold={onFold} />
-              </div>
-            ))}
-          </div>
-        );
-      })}
+            <Icon name="chevron" />
+          </button>
+        )}
+      </div>
+      {blocks?.map(({ name, drawing }, at) => (
+        <div key={at} class="block">
+          {name && <small class="branch">{name}</small>}
+          <Boxes drawing={drawing} states={states} onFold={onFold} />
+        </div>
+      ))}
     </div>
   );
 }
@@ -169,6 +187,6 @@ function sized({ width, height }: Size): Record<string, string> {
   return { width: `${width}px`, height: `${height}px` };
 }
 
-function placed(box: Size & { readonly x: number; readonly y: number }): Record<string, string> {
+function placed(box: Place): Record<string, string> {
   return { ...sized(box), left: `${box.x}px`, top: `${box.y}px` };
 }

@@ -9,6 +9,7 @@ import { QueuesPage } from "./pages/queues.js";
 import { RunPage } from "./pages/run.js";
 import { RunsPage } from "./pages/runs.js";
 import { TryPage } from "./pages/try.js";
+import { WaitsPage } from "./pages/waits.js";
 import { href, type Route, useRoute } from "./route.js";
 import { Icon } from "./ui/icon.js";
 import { Page } from "./ui/page.js";
@@ -47,6 +48,8 @@ function CurrentPage({ section, name, query }: Route): JSX.Element {
       return name ? <PipelinePage name={name} /> : <PipelinesPage />;
     case "runs":
       return name ? <RunPage id={name} /> : <RunsPage query={query} />;
+    case "waits":
+      return <WaitsPage query={query} />;
     case "queues":
       return <QueuesPage />;
     case "models":
@@ -67,6 +70,7 @@ function CurrentPage({ section, name, query }: Route): JSX.Element {
 const SECTIONS = [
   ["pipelines", "Pipelines"],
   ["runs", "Runs"],
+  ["waits", "Waits"],
   ["queues", "Queues"],
   ["models", "Models"],
   ["try", "Try it"],

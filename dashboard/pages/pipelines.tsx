@@ -1,9 +1,9 @@
 /** The list of pipelines, and the page of one. */
 import type { JSX } from "preact";
-import type { PlanDescription } from "../../src/plan/description.js";
-import { type PipelineInfo, useApi, useQuery } from "../api.js";
+import type { NodeDescription, PlanDescription } from "../../src/plan/description.js";
+import { type PipelineInfo, SETTLED, useApi, useQuery } from "../api.js";
 import { PlanGraph } from "../graph.js";
-import { allNodes, captionOf } from "../graph-layout.js";
+import { allNodes, captionOf, childPlan, type NumberedStage, numberStages } from "../graph-layout.js";
 import { href } from "../route.js";
 import { Icon } from "../ui/icon.js";
 import { Json } from "../ui/json.js";
@@ -36,7 +36,7 @@ function PipelineCard({ pipeline }: { readonly pipeline: PipelineInfo }): JSX.El
   const plan = useQuery(
     fingerprint,
     (signal) => api.plan("pipelines", name, signal),
-    () => true,
+    () => SETTLED,
   );
   return (
     <section class="card" aria-label={name}>
@@ -126,22 +126,29 @@ function Steps({ plan: { nodes, stages } }: { readonly plan: PlanDescription }):
   return (
     <Card title="Steps">
       <Table label="Steps" columns={["Step", "Kind", "Model", "Stage", "Lane", "Waits for"]}>
-        {stages.flatMap((stage, at) =>
-          allNodes(nodes.filter(({ path }) => stage.nodes.includes(path))).map((node) => (
-            <tr key={node.path}>
-              <td class="strong">{node.path}</td>
-              <td>
-                {node.model ? node.kind : captionOf(node)}
-                {node.checkpoint && ", checkpoint"}
-              </td>
-              <td>{node.model && captionOf(node)}</td>
-              <td>{at + 1}</td>
-              <td>{stage.lane}</td>
-              <td class="muted">{node.after.join(", ")}</td>
-            </tr>
-          )),
-        )}
+        {placeNodes(numberStages(nodes, stages)).map(([node, { number, stage }]) => (
+          <tr key={node.path}>
+            <td class="strong">{node.path}</td>
+            <td>
+              {node.model ? node.kind : captionOf(node)}
+              {node.checkpoint && ", checkpoint"}
+            </td>
+            <td>{node.model && captionOf(node)}</td>
+            <td>{number}</td>
+            <td>{stage.lane}</td>
+            <td class="muted">{node.after.join(", ")}</td>
+          </tr>
+        ))}
       </Table>
     </Card>
   );
+}
+
+/** Each node with the innermost stage that holds it. */
+function placeNodes(stages: readonly NumberedStage[]): (readonly [NodeDescription, NumberedStage])[] {
+  return stages.flatMap((numbered) => {
+    const { nodes, stage } = numbered;
+    const own = (stage.blocks ? nodes : allNodes(nodes)).map((node) => [node, numbered] as const);
+    return [...own, ...(stage.blocks ?? []).flatMap((_, at) => placeNodes(childPlan(numbered, at) ?? []))];
+  });
 }

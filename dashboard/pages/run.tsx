@@ -1,6 +1,6 @@
 /** The page of one run, with its table of events. */
 import type { JSX } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { type ErrorInfo, toTensorlaneError } from "../../src/core/errors.js";
 import type { RunEvent } from "../../src/engine/events.js";
 import type { RunInfo } from "../../src/engine/run/info.js";
@@ -11,12 +11,14 @@ import { formatCount, formatTime, shortId, truncate } from "../format.js";
 import { href } from "../route.js";
 import { RECENT_EVENTS } from "../run/log.js";
 import { RunGraph } from "../run/run-graph.js";
+import { RunWaits } from "../run/run-waits.js";
 import { type RunView, useRun } from "../run/use-run.js";
 import { CriticalPath, Legend, Waterfall } from "../run/waterfall.js";
+import { useClock } from "../ui/clock.js";
 import { Icon } from "../ui/icon.js";
 import { Json } from "../ui/json.js";
 import { Card, Facts, Labels, Page, Table } from "../ui/page.js";
-import { Empty, Loaded, Loading, Problem, Status, Warning } from "../ui/states.js";
+import { Empty, Loaded, Loading, Problem, RunStatus, Warning } from "../ui/states.js";
 
 const TICK = 250;
 
@@ -51,8 +53,9 @@ export function RunPage({ id }: { readonly id: string }): JSX.Element {
   );
   const title = `${info?.pipeline ?? "Run"} ${shortId(id)}`;
   return (
-    <Page parent="Runs" title={title} badge={info && <Status state={info.status} />} actions={actions}>
+    <Page parent="Runs" title={title} badge={info && <RunStatus run={info} />} actions={actions}>
       {failure && <Problem {...failure} />}
+      <RunWaits run={run} />
       <Loaded query={run.info} what="the run">
         {(loaded) => <Body run={run} info={loaded} />}
       </Loaded>
@@ -68,7 +71,7 @@ function Body({
   readonly info: RunInfo & { output?: unknown };
 }): JSX.Element {
   const { error, status, waitingFor } = info;
-  const now = useClock(!isFinal(status) && !run.info.error);
+  const now = useClock(!isFinal(status) && !run.info.error, TICK);
   return (
     <>
       {error && (
@@ -83,7 +86,7 @@ function Body({
         <Loaded query={run.profile} what="the profile">
           {(profile) => (
             <>
-              <Waterfall run={info} profile={profile} events={run.stepEvents} now={now} />
+              <Waterfall run={info} profile={profile} executions={run.executions} now={now} />
               <CriticalPath profile={profile} />
             </>
           )}
@@ -137,15 +140,6 @@ function Details({ info, now }: { readonly info: RunInfo; readonly now: number }
       />
     </section>
   );
-}
-
-function useClock(isTicking: boolean): number {
-  const [now, setNow] = useState(Date.now);
-  useEffect(() => {
-    const timer = isTicking ? setInterval(() => setNow(Date.now()), TICK) : undefined;
-    return () => clearInterval(timer);
-  }, [isTicking]);
-  return now;
 }
 
 const SHOWN_AT_FIRST = 100;
@@ -218,7 +212,8 @@ function EventRow({ event, since, isSuperseded }: RowProps): JSX.Element {
 }
 
 function detailOf(event: RunEvent): string {
-  if ("error" in event) return `${event.error.code}: ${event.error.message}`;
+  if ("error" in event && event.error) return `${event.error.code}: ${event.error.message}`;
+  if (event.type === "step.waiting") return `until ${formatTime(event.until)}`;
   if ("reason" in event) return event.reason;
   if ("value" in event) return JSON.stringify(event.value);
   if (event.type === "log.truncated") return "The log is full, so later events have no values.";

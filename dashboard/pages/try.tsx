@@ -4,16 +4,18 @@ import { useMemo, useRef, useState } from "preact/hooks";
 import { type ErrorInfo, toTensorlaneError } from "../../src/core/errors.js";
 import { duration } from "../../src/observe/labels.js";
 import { type PipelineInfo, useApi, useQuery } from "../api.js";
+import { SchemaForm } from "../form/form.js";
 import { formatCount } from "../format.js";
 import { href } from "../route.js";
 import type { StepEvent } from "../run/log.js";
 import { RunGraph } from "../run/run-graph.js";
+import { RunWaits } from "../run/run-waits.js";
 import { useRun } from "../run/use-run.js";
+import { Icon } from "../ui/icon.js";
 import { Json } from "../ui/json.js";
 import { Card, Page } from "../ui/page.js";
-import { Empty, Loaded, Loading, Problem, Status, Warning } from "../ui/states.js";
+import { Empty, Loaded, Loading, Problem, RunStatus, Warning } from "../ui/states.js";
 import { NoPipelines } from "./pipelines.js";
-import { InputForm } from "./try-form.js";
 import { marksIn, Photo } from "./try-photo.js";
 
 /** With neither `id` nor `error`, it is being sent. */
@@ -76,7 +78,16 @@ function Playground({ pipeline }: { readonly pipeline: PipelineInfo }): JSX.Elem
     <div class="columns narrow-first">
       <Card title="Input">
         {!pipeline.served && <Warning>No worker serves this pipeline, so a run will wait for one.</Warning>}
-        <InputForm schema={pipeline.input} onRun={(input, files) => void start(input, files)} />
+        <SchemaForm
+          schema={pipeline.input}
+          purpose="input"
+          onSubmit={(input, files) => void start(input, files)}
+        >
+          <button type="submit" class="button primary">
+            <Icon name="try" />
+            Run
+          </button>
+        </SchemaForm>
         {submission?.error && <Problem title="The run was not started" error={submission.error} />}
       </Card>
       <div class="stack">
@@ -115,7 +126,7 @@ export function Result({ id, file }: { readonly id: string; readonly file: File 
     <>
       <span class="actions" role="status">
         <span class="muted">{summary.filter(Boolean).join(" · ")}</span>
-        {info && <Status state={info.status} />}
+        {info && <RunStatus run={info} />}
       </span>
       <a class="button" href={href(`runs/${id}`)}>
         Open the run
@@ -124,6 +135,7 @@ export function Result({ id, file }: { readonly id: string; readonly file: File 
   );
   return (
     <>
+      <RunWaits run={run} />
       <Card title="Result" actions={actions}>
         {info?.error && (
           <Problem

@@ -1,3 +1,4 @@
+import { getOrCreate } from "../../src/core/util/objects.js";
 import type { RunEvent } from "../../src/engine/events.js";
 
 export const RECENT_EVENTS = 1000;
@@ -54,12 +55,53 @@ export class RunLog {
     const { stage, step, index = [], seq } = event;
     if (seq < this.restartedAt) return true;
     if (this.#retries.size === 0) return false;
-    const enclosing = step.split("/").map((_, depth, names) => names.slice(0, depth + 1).join("/"));
-    const items = [[], ...index.map((_, depth) => index.slice(0, depth + 1))];
-    return [`stage ${stage}`, ...enclosing].some((name) =>
-      items.some((item) => (this.#retries.get(keyOf(name, item)) ?? 0) > seq),
-    );
+    const retried = keysAround([`stage ${stage}`, ...enclosingPaths(step), step], index);
+    return retried.some((key) => (this.#retries.get(key) ?? 0) > seq);
   }
+}
+
+/** One step, at one position in the maps and loops around it. */
+export interface Execution {
+  readonly first: StepEvent;
+  readonly last: StepEvent;
+  /** When a node around it ended, or a step beside it failed, if it had logged no end of its own. It then never will. */
+  readonly stoppedAt?: number;
+}
+
+/** `events` are those that no retry has superseded. */
+export function executionsOf(events: readonly StepEvent[]): Execution[] {
+  /** For each node and position, the events that end whatever is under way inside it. */
+  const endings = new Map<string, StepEvent[]>();
+  const grouped = new Map<string, StepEvent[]>();
+  for (const event of events) {
+    const { step, index } = event;
+    getOrCreate(grouped, keyOf(step, index), () => []).push(event);
+    if (event.type !== "step.completed" && event.type !== "step.failed") continue;
+    // A failure ends its whole block, though a fallback, or a map that collects errors, goes on.
+    const isCause = event.type === "step.failed" && event.error.code !== "cancelled";
+    for (const path of [step, ...(isCause ? enclosingPaths(step).slice(-1) : [])])
+      getOrCreate(endings, keyOf(path, index), () => []).push(event);
+  }
+  return Array.from(grouped.values(), (own) => {
+    const [first, last] = [own[0] as StepEvent, own.at(-1) as StepEvent];
+    if (["step.completed", "step.failed", "step.skipped"].includes(last.type)) return { first, last };
+    const times = keysAround(enclosingPaths(last.step), last.index ?? []).flatMap(
+      (key) => endings.get(key)?.find(({ seq }) => seq > last.seq)?.time ?? [],
+    );
+    return { first, last, stoppedAt: times.length > 0 ? Math.min(...times) : undefined };
+  });
+}
+
+/** Outermost first. */
+function enclosingPaths(step: string): string[] {
+  const names = step.split("/");
+  return names.slice(1).map((_, depth) => names.slice(0, depth + 1).join("/"));
+}
+
+/** Each name, with each start of the index. */
+function keysAround(names: readonly string[], index: readonly number[]): string[] {
+  const starts = [[], ...index.map((_, depth) => index.slice(0, depth + 1))];
+  return names.flatMap((name) => starts.map((start) => keyOf(name, start)));
 }
 
 function keyOf(name: string, index: readonly number[] = []): string {

@@ -5,8 +5,9 @@ import type { RunInfo } from "../../src/engine/run/info.js";
 import { isFinal } from "../../src/http/client/events.js";
 import type { RunProfile } from "../../src/observe/run-profile.js";
 import type { PlanDescription } from "../../src/plan/description.js";
-import { POLL_INTERVAL, type Query, useApi, useQuery } from "../api.js";
-import { RunLog, type StepEvent } from "./log.js";
+import { POLL_INTERVAL, type Query, SETTLED, useApi, useQuery } from "../api.js";
+import { loadWaits, pauseAfterWaits, type WaitPage } from "../waits/load.js";
+import { type Execution, executionsOf, RunLog, type StepEvent } from "./log.js";
 
 /** However fast events come, the page is drawn no more often than this. */
 const REDRAW_INTERVAL = 50;
@@ -15,9 +16,11 @@ export interface RunView {
   readonly info: Query<RunInfo & { readonly output?: unknown }>;
   readonly plan: Query<PlanDescription>;
   readonly profile: Query<RunProfile>;
+  readonly waits: Query<WaitPage>;
   readonly log: RunLog;
   /** The steps' events that no retry has superseded. */
   readonly stepEvents: readonly StepEvent[];
+  readonly executions: readonly Execution[];
   /** Why its events cannot be followed just now. */
   readonly logError: TensorlaneError | undefined;
 }
@@ -27,21 +30,23 @@ export function useRun(id: string): RunView {
   const api = useApi();
   const info = useQuery(
     id,
-    () => api.run(id).info(),
-    ({ status, webhook }) => isFinal(status) && webhook?.status !== "pending",
+    (signal) => api.info(id, signal),
+    ({ status, webhook }) => (isFinal(status) && webhook?.status !== "pending" ? SETTLED : 0),
   );
   const plan = useQuery(
     id,
     (signal) => api.plan("runs", id, signal),
-    () => true,
+    () => SETTLED,
   );
   const profile = useQuery(
     id,
     () => api.run(id).profile(),
-    ({ status }) => isFinal(status),
+    ({ status }) => (isFinal(status) ? SETTLED : 0),
   );
   const { log, logError } = useLog(id);
   const stepEvents = useMemo(() => log.stepEvents(), [log, log.count]);
+  const executions = useMemo(() => executionsOf(stepEvents), [stepEvents]);
+  const waits = useWaits(id, info, stepEvents);
   useEffect(() => {
     for (const { data, refresh } of [info, profile])
       if (log.count > 0 && !isFinal(data?.status ?? "")) refresh();
@@ -50,7 +55,35 @@ export function useRun(id: string): RunView {
   useEffect(() => {
     if (log.restartedAt > 0) plan.refresh();
   }, [log.restartedAt]);
-  return { info, plan, profile, log, stepEvents, logError };
+  return { info, plan, profile, waits, log, stepEvents, executions, logError };
+}
+
+/** What waits show may be photos, so they are loaded again only when the record or the log says that they differ. */
+function useWaits(id: string, info: RunView["info"], events: readonly StepEvent[]): Query<WaitPage> {
+  const api = useApi();
+  const waits = useQuery(
+    id,
+    (signal) => loadWaits(api, new URLSearchParams({ run: id }), signal),
+    (page) => (page.next ? pauseAfterWaits(page) : SETTLED),
+  );
+  const { data, refresh } = waits;
+  const count = info.data && (info.data.openWaits ?? 0);
+  const asked = events.findLast((event) => event.type === "step.waiting" && event.wait !== undefined);
+  useEffect(() => {
+    if (data === undefined || count === undefined) return;
+    if (data.next ? count < data.waits.length : count !== data.waits.length) refresh();
+  }, [count, data === undefined]);
+  useEffect(() => {
+    if (data === undefined || data.next || asked?.type !== "step.waiting") return undefined;
+    const isListed = data.waits.some(({ id, until }) => id === asked.wait && until === asked.until);
+    // The items of a map ask in a burst.
+    const timer = isListed && !asked.error ? undefined : setTimeout(refresh, 4 * REDRAW_INTERVAL);
+    return () => clearTimeout(timer);
+  }, [asked, data === undefined]);
+  useEffect(() => {
+    if (data && count !== undefined && !data.next && count !== data.waits.length) info.refresh();
+  }, [data]);
+  return waits;
 }
 
 function useLog(id: string): Pick<RunView, "log" | "logError"> {

@@ -11,7 +11,7 @@ import { nameOf } from "../graph-layout.js";
 import { Icon } from "../ui/icon.js";
 import { Facts } from "../ui/page.js";
 import { Empty } from "../ui/states.js";
-import type { StepEvent } from "./log.js";
+import type { Execution } from "./log.js";
 
 /** Beyond these, a row draws an even sample of its executions, with those that failed or are critical. */
 const TRACKS_DRAWN = 60;
@@ -27,7 +27,7 @@ const LEGEND = {
 interface Props {
   readonly run: RunInfo;
   readonly profile: RunProfile | undefined;
-  readonly events: readonly StepEvent[];
+  readonly executions: readonly Execution[];
   readonly now: number;
 }
 
@@ -36,12 +36,12 @@ interface Scale {
   readonly span: number;
 }
 
-export function Waterfall({ run, profile, events, now }: Props): JSX.Element {
+export function Waterfall({ run, profile, executions, now }: Props): JSX.Element {
   const time = run.endedAt ?? now;
   const hasEnded = run.endedAt !== undefined;
   const rows = useMemo(
-    () => timeline(profile, events, { time, hasEnded }),
-    [profile, events, time, hasEnded],
+    () => timeline(profile, executions, { time, hasEnded }),
+    [profile, executions, time, hasEnded],
   );
   if (rows.length === 0) return <Empty title={hasEnded ? "No step ran" : "No step has started yet"} />;
   const bars = rows.flatMap(({ tracks }) => tracks.flat());
@@ -250,7 +250,7 @@ interface Row {
 /** Ended jobs come from the profile, and the rest from their events. An open step lasts `until` now or the run's end. */
 function timeline(
   profile: RunProfile | undefined,
-  events: readonly StepEvent[],
+  executions: readonly Execution[],
   until: { readonly time: number; readonly hasEnded: boolean },
 ): Row[] {
   const { jobs = [], criticalPath = [] } = profile ?? {};
@@ -263,12 +263,12 @@ function timeline(
     }),
   );
   const jobsOf = Map.groupBy(jobs, ({ stage }) => stage);
-  const eventsOf = Map.groupBy(events, ({ stage }) => stage);
-  return [...new Set([...eventsOf.keys(), ...jobsOf.keys()])]
+  const logged = Map.groupBy(executions, ({ first }) => first.stage);
+  return [...new Set([...logged.keys(), ...jobsOf.keys()])]
     .map((stage) => {
       const ended = jobsOf.get(stage) ?? [];
       const recorded = recordedRows(ended, critical);
-      const live = liveRows(eventsOf.get(stage) ?? [], until).filter(
+      const live = liveRows(logged.get(stage) ?? [], until).filter(
         ({ name }) => !recorded.some((row) => row.name === name),
       );
       const tracks = ended.map((job) => jobBars(job, critical.has(job)));
@@ -313,22 +313,23 @@ function stepBar({ startedAt, durationMs, error, model }: StepProfile, isCritica
   return { kind, start: startedAt, durationMs, isCritical };
 }
 
-function liveRows(events: readonly StepEvent[], until: Parameters<typeof timeline>[2]): Row[] {
+function liveRows(executions: readonly Execution[], until: Parameters<typeof timeline>[2]): Row[] {
   const rows = Array.from(
-    Map.groupBy(events, ({ step }) => step),
-    ([name, own]) => {
-      const executions = Map.groupBy(own, ({ index }) => String(index)).values();
-      return stepRow(
+    Map.groupBy(executions, ({ last }) => last.step),
+    ([name, own]) =>
+      stepRow(
         name,
-        Array.from(executions, (execution) => liveBar(execution, until)).filter((bar) => bar !== undefined),
-      );
-    },
+        own.flatMap((execution) => liveBar(execution, until) ?? []),
+      ),
   );
   return rows.filter(({ tracks }) => tracks.length > 0);
 }
 
-function liveBar(events: readonly StepEvent[], until: Parameters<typeof timeline>[2]): Bar | undefined {
-  const [{ time: start }, last] = [events[0] as StepEvent, events.at(-1) as StepEvent];
+function liveBar(
+  { first, last, stoppedAt }: Execution,
+  until: Parameters<typeof timeline>[2],
+): Bar | undefined {
+  const start = first.time;
   switch (last.type) {
     case "step.skipped":
       return undefined;
@@ -340,9 +341,9 @@ function liveBar(events: readonly StepEvent[], until: Parameters<typeof timeline
       // The end of a step inside a map may never be logged.
       if (last.index !== undefined) return undefined;
       return {
-        kind: until.hasEnded ? "stopped" : "running",
+        kind: until.hasEnded || stoppedAt !== undefined ? "stopped" : "running",
         start,
-        durationMs: Math.max(0, until.time - start),
+        durationMs: Math.max(0, (stoppedAt ?? until.time) - start),
       };
   }
 }

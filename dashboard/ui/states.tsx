@@ -1,6 +1,7 @@
 /** Components that show a state: loading, empty, an error, a warning or a status badge. */
 import type { ComponentChildren, JSX } from "preact";
 import type { ErrorInfo } from "../../src/core/errors.js";
+import type { RunInfo } from "../../src/engine/run/info.js";
 import type { Query } from "../api.js";
 import { truncate } from "../format.js";
 import { Icon, type IconName } from "./icon.js";
@@ -34,7 +35,7 @@ export function Loaded<Data>({ query, what, children }: LoadedProps<Data>): JSX.
 }
 
 function isEmpty(data: unknown): boolean {
-  const list = (data as { runs?: unknown }).runs ?? data;
+  const list = (data as { items?: unknown }).items ?? data;
   return Array.isArray(list) && list.length === 0;
 }
 
@@ -97,6 +98,10 @@ type Tone = "good" | "bad" | "busy" | "warn" | "plain";
 export const STATES = {
   queued: ["Queued", "plain", "waiting"],
   running: ["Running", "busy", "busy"],
+  waiting: ["Waiting", "warn", "waiting"],
+  answered: ["Answered", "good", "done"],
+  closed: ["No longer open", "plain", "stopped"],
+  sleeping: ["Sleeping", "busy", "waiting"],
   succeeded: ["Succeeded", "good", "done"],
   failed: ["Failed", "bad", "failed"],
   cancelled: ["Cancelled", "plain", "stopped"],
@@ -111,6 +116,10 @@ export const STATES = {
 } as const satisfies Record<string, readonly [label: string, tone: Tone, icon: IconName]>;
 
 export type State = keyof typeof STATES;
+
+export function RunStatus({ run: { status, stranded, openWaits } }: { readonly run: RunInfo }): JSX.Element {
+  return <Status state={stranded ? "stranded" : openWaits ? "waiting" : status} />;
+}
 
 export function Status({ state }: { readonly state: State }): JSX.Element {
   const [label, tone, icon] = STATES[state];

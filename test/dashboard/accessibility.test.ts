@@ -8,22 +8,28 @@ import { KEY } from "../http/gateway/support.js";
 import { chromium } from "../support/browser.js";
 import { root } from "../support/cli.js";
 import { describeWith } from "../support/needs.js";
-import { fragile, orders } from "./pipelines.js";
+import { asking, fragile, orders } from "./pipelines.js";
 import { drop, eventually, seriousFaults, serveDashboard, useChromium } from "./support.js";
 
 const boxes = pipeline("boxes", { input: z.object({ image: blob(), top: z.int().optional() }) }, (p) =>
   p.step("find", {}, () => [{ box: { x: 170, y: 60, width: 100, height: 120 }, label: "face" }]),
 );
 
+const review = asking("review", z.object({ same: z.boolean(), person: z.object({ name: z.string() }) }));
+const astronaut = readFileSync(join(root, "samples/astronaut.jpg"));
+
 describeWith([chromium], "every page of the dashboard", () => {
   const open = useChromium();
 
   it("has no serious fault in either theme, and fits a phone", { timeout: 180_000 }, async () => {
     const { brittle } = fragile();
-    const { url, runtime } = await serveDashboard([orders, brittle, boxes, generate], { apiKey: KEY });
+    const { url, runtime } = await serveDashboard([orders, brittle, boxes, generate, review], {
+      apiKey: KEY,
+    });
     const good = await runtime.submit(orders, { baskets: [[1]] }, { labels: { shop: "north" } });
     const bad = await runtime.submit(brittle, { message: "The disk is full." });
     await Promise.allSettled([good.result(), bad.result()]);
+    await runtime.submit(review, { title: "Is this Ada?", files: [astronaut] });
     const { page } = await open(url);
     const check = async (name: string, shown: string) => {
       await page.locator(shown).first().waitFor();
@@ -42,6 +48,7 @@ describeWith([chromium], "every page of the dashboard", () => {
       "pipelines/orders": "pre",
       queues: ".totals",
       models: "td:has-text('distilgpt2')",
+      waits: ".picture img",
       runs: "td:has-text('north')",
       [`runs/${good.id}`]: ".critical-path",
       [`runs/${bad.id}`]: "[data-step=save][data-state=failed]",
@@ -51,7 +58,7 @@ describeWith([chromium], "every page of the dashboard", () => {
       await check(path, shown);
     }
     await page.goto(`${url}/#/try/boxes`);
-    await drop(page, "astronaut.jpg", readFileSync(join(root, "samples/astronaut.jpg")));
+    await drop(page, "astronaut.jpg", astronaut);
     await check("try", ".mark");
   });
 });

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { RunLog } from "../../dashboard/run/log.js";
+import { executionsOf, RunLog } from "../../dashboard/run/log.js";
 
 function logOf(events: object[]) {
   const log = new RunLog();
@@ -27,6 +27,17 @@ it.each([
     .stepEvents()
     .filter(({ type }) => type === "step.partial");
   expect(partials.map(({ seq }) => seq)).toEqual([...kept, 7]);
+});
+
+it.each([
+  [{ type: "step.completed", step: "map" }, [2, 3]],
+  [{ type: "step.failed", step: "map/beside", index: [1], error: { code: "step_failed" } }, [2]],
+  [{ type: "step.failed", step: "map/beside", index: [1], error: { code: "cancelled" } }, []],
+  [{ type: "step.completed", step: "map/beside", index: [1] }, []],
+])("stops what %j ends, and nothing later", (ending, stopped) => {
+  const log = logOf([...EVENTS, { ...ending, time: 5 }, { step: "map/later", index: [1] }]);
+  const found = executionsOf(log.stepEvents()).filter(({ stoppedAt }) => stoppedAt === 5);
+  expect(found.map(({ last }) => last.seq)).toEqual(stopped);
 });
 
 it("keeps a bounded part of a huge log, with each step's end", () => {

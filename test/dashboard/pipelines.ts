@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { pipeline } from "../../src/index.js";
+import { blob, pipeline } from "../../src/index.js";
 
 const tax = pipeline("tax", { input: z.object({ net: z.number() }) }, (p, { net }) =>
   p.step("add", { net }, ({ net }) => net * 1.2),
@@ -57,3 +57,25 @@ export function fragile() {
   });
   return { brittle, fix: () => (isBroken = false) };
 }
+
+/** Asks about its input. */
+export function asking(name: string, answer: z.ZodType) {
+  const input = z.object({ title: z.string().optional(), files: z.array(blob()).optional() });
+  return pipeline(name, { input }, (p, shown) => p.wait("ask", shown, { answer }));
+}
+
+/** Drafts until someone approves, and then sleeps. */
+export const drafts = pipeline("drafts", { input: z.object({}) }, (p) => {
+  const approved = p.loop(
+    "refine",
+    false,
+    (p, _, round) => {
+      const text = p.step("write", { round }, ({ round }) => `Draft ${round + 1}`, { lane: "writing" });
+      return p.wait("approve", text, { answer: z.boolean() });
+    },
+    { until: (approved) => approved, max: 5 },
+  );
+  return p.group("publish", (p) =>
+    p.step("post", { done: p.sleep("embargo", "2h", approved) }, () => "posted"),
+  );
+});

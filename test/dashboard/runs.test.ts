@@ -7,7 +7,7 @@ import { gate } from "../support/backends.js";
 import { chromium } from "../support/browser.js";
 import { describeWith } from "../support/needs.js";
 import { fragile, orders } from "./pipelines.js";
-import { eventually, serveDashboard, statesOn, textOf, useChromium } from "./support.js";
+import { eventually, pollNow, serveDashboard, statesOn, textOf, useChromium } from "./support.js";
 
 const HTML = `<img src="x" onerror="document.title='run'"><b>bold</b>`;
 
@@ -161,7 +161,7 @@ describeWith([chromium], "the dashboard's runs", () => {
     const { page } = await open(`${url}/#/runs`);
     await page.getByText("No runs yet").waitFor();
     await page.route("**/v1/**", (route) => route.abort());
-    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))");
+    await pollNow(page);
     await textOf(page.getByRole("alert")).toContain("Could not load the runsunavailable");
     expect(await page.getByText("No runs").count()).toBe(0);
     await page.unrouteAll();

@@ -83,6 +83,18 @@ it("describes a pipeline's nested nodes by the paths that events use", async () 
     nodes: ["baskets"],
     after: [0],
     spread: true,
+    kind: "map",
+    blocks: [
+      [
+        {
+          name: "baskets",
+          lane: "pricing",
+          nodes: ["baskets/items", "baskets/sum"],
+          after: [],
+          spread: false,
+        },
+      ],
+    ],
   });
 });
 

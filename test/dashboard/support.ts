@@ -3,6 +3,7 @@ import type { Browser, BrowserContextOptions, Locator, Page } from "playwright-c
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { dashboard } from "../../src/http/gateway/dashboard/index.js";
 import type { GatewayOptions } from "../../src/http/gateway/index.js";
+import type { RunHandle } from "../../src/index.js";
 import { serve } from "../http/gateway/support.js";
 import { startChromium } from "../support/browser.js";
 
@@ -51,6 +52,17 @@ export function statesOn(page: Page) {
       Object.fromEntries(nodes.map(({ dataset }) => [dataset.step, dataset.state])),
     ),
   );
+}
+
+/** The id of a run's open wait, once it has one. */
+export async function waitOf(run: Pick<RunHandle<unknown>, "info">, step = "ask") {
+  const read = async () => (await run.info()).waits.find((wait) => wait.step === step)?.id;
+  await eventually(read).toBeDefined();
+  return (await read()) as string;
+}
+
+export function pollNow(page: Page) {
+  return page.evaluate("document.dispatchEvent(new Event('visibilitychange'))");
 }
 
 export async function drop(page: Page, name: string, bytes: Buffer) {

@@ -103,7 +103,7 @@ describeWith([chromium, testData], "trying a pipeline", () => {
       scale: z.number().optional(),
       colour: z.boolean().default(false),
       paper: z.enum(["a4", "a5"]),
-      margins: z.object({ top: z.number() }),
+      margins: z.record(z.string(), z.number()),
     });
     const { page } = await open(`${(await serveDashboard([echo("print", input)])).url}/#/try/print`);
     const run = () => page.getByRole("button", { name: "Run", exact: true }).click();
@@ -111,7 +111,7 @@ describeWith([chromium, testData], "trying a pipeline", () => {
     await page.getByLabel("margins").fill("{top");
     await run();
     await textOf(page.locator(".field-error")).toMatch(
-      /^Choose a file.\nGive a whole number.\nThis needs a value.\nThis is not JSON: /,
+      /^Choose a file.\nGive a whole number.\nChoose one.\nThis is not JSON: /,
     );
 
     const files = ["a", "b"].map((name) => ({ name, mimeType: "text/plain", buffer: Buffer.from(name) }));

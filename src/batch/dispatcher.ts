@@ -15,6 +15,7 @@ import type { Manifest } from "../plan/manifest.js";
 import type { Baseline } from "./baseline.js";
 import type { Provenance } from "./provenance.js";
 import type { RunResult } from "./types.js";
+import { holdsWait, type WaitingRuns } from "./waiting.js";
 import type { Window } from "./window.js";
 
 /** Limits how many inputs are encoded at once, and how many retry against a backend that is down or full. */
@@ -40,17 +41,21 @@ export interface DispatcherParts {
   readonly lifetime: Lifetime;
 }
 
-interface ActiveRun {
+export interface ActiveRun {
   /** The item's key. */
   readonly key: string;
   readonly spec: RunSpec;
   readonly ending: Promise<Ending>;
   readonly wasFound: boolean;
+  /** Lets go of the item's input, if it can be read again. Returns whether it did. */
+  dropInput(): boolean;
 }
 
 export interface Item {
   readonly key: string;
-  readonly input: unknown;
+  input: unknown;
+  /** Reads the input again, should a run that has dropped it have to be submitted anew. */
+  readonly reload: (() => Promise<unknown>) | undefined;
   /** The ETags of the S3 objects that its input names. */
   readonly etags: string | undefined;
 }
@@ -159,7 +164,8 @@ export class Dispatcher {
    * number.
    */
   async #start(item: Item, since: number, stale: readonly RunSpec[]): Promise<ActiveRun> {
-    const { key, input } = item;
+    const { key, reload } = item;
+    const input = item.input === undefined ? await reload?.() : item.input;
     const labels = this.#labelsOf(item);
     const { connection, scope, began, submitOptions, lifetime } = this.#parts;
     for (let serial = 0; ; ) {
@@ -179,7 +185,7 @@ export class Dispatcher {
       };
       try {
         const { spec, ending } = await startAndFollow({ connection, lifetime }, run, rejectUnusable);
-        return { key, spec, ending, wasFound: spec !== run.spec };
+        return { key, spec, ending, wasFound: spec !== run.spec, dropInput: () => dropInput(item) };
       } catch (error) {
         if (!hasCode(error, "conflict")) throw error;
         if (!(await this.#freeId(run.spec.id))) serial++;
@@ -204,6 +210,12 @@ export class Dispatcher {
   }
 }
 
+function dropInput(item: Item): boolean {
+  if (item.reload !== undefined) item.input = undefined;
+  return item.reload !== undefined;
+}
+
+const FULL_OF_WAITS = "The batch holds as many waiting inputs as it can, and goes on as they are answered.";
 const MONITOR_INTERVAL = 1000;
 /** Blocked runs soon become the oldest, so a few of the oldest are representative. */
 const SAMPLE_SIZE = 16;
@@ -214,6 +226,7 @@ export interface MonitorParts {
   readonly blockers: Blockers;
   readonly lifetime: Lifetime;
   readonly window: Window;
+  readonly waiting: WaitingRuns;
   /** Whether the batch was given the pipeline's name, and so has no plan of its own. */
   readonly byName: boolean;
   readonly onWarning: (message: string) => void;
@@ -221,17 +234,20 @@ export interface MonitorParts {
 
 /**
  * Polls the batch's runs until `lifetime` ends. It records what they wait for, moves those that a deploy has
- * stranded, and frees the window slots of parked ones.
+ * stranded, and frees the window slots of parked and waiting ones.
  */
 export async function monitorRuns(parts: MonitorParts): Promise<never> {
-  const { blockers, lifetime } = parts;
+  const { blockers, lifetime, waiting, window } = parts;
   for (;;) {
     await lifetime.sleep(MONITOR_INTERVAL);
     try {
+      // Read first, since an update that frees slots takes effect only a moment later.
+      const full = window.isFullOfWaits ? [FULL_OF_WAITS] : [];
+      await waiting.update();
       const runs = await oldestRuns(parts);
       const stranded = new Set(runs.flatMap((run) => (run.stranded ? [run.fingerprint] : [])));
       if (stranded.size > 0) await followDeploy(parts, stranded);
-      blockers.ofRuns = runs.flatMap(({ waitingFor }) => waitingFor ?? []);
+      blockers.ofRuns = [...runs.flatMap(({ waitingFor }) => waitingFor ?? []), ...full];
       await releaseParked(parts);
     } catch (error) {
       if (!hasCode(error, "unavailable") && !hasCode(error, "overloaded")) throw error;
@@ -240,30 +256,31 @@ export async function monitorRuns(parts: MonitorParts): Promise<never> {
   }
 }
 
-async function oldestRuns({ connection, dispatcher }: MonitorParts): Promise<RunInfo[]> {
+async function oldestRuns({ connection, waiting }: MonitorParts): Promise<RunInfo[]> {
   const check = new StrandedCheck(connection);
-  const oldest = [...dispatcher.activeRuns].slice(0, SAMPLE_SIZE);
+  const oldest = waiting.others().slice(0, SAMPLE_SIZE);
   const records = await Promise.all(oldest.map(({ spec }) => connection.runs.read(spec.id)));
   return Promise.all(records.flatMap((record) => (record ? [describeRun(record, check)] : [])));
 }
 
 /** Inputs that stay parked, such as URLs that always answer 500, would otherwise come to fill the window. */
-async function releaseParked({ connection, dispatcher, window }: MonitorParts): Promise<void> {
+async function releaseParked({ connection, dispatcher, waiting, window }: MonitorParts): Promise<void> {
   const releaseIfParked = async (active: ActiveRun): Promise<boolean> => {
     const parked = (await connection.runs.read(active.spec.id))?.waitingFor !== undefined;
     if (parked && dispatcher.activeRuns.has(active)) window.park(active.key);
     return parked;
   };
-  const candidates = [...dispatcher.activeRuns].filter(({ key }) => window.canPark(key));
+  const candidates = waiting.others().filter(({ key }) => window.canPark(key));
   const oldest = await Promise.all(candidates.slice(0, SAMPLE_SIZE).map(releaseIfParked));
   if (oldest.includes(true)) await Promise.all(candidates.slice(SAMPLE_SIZE).map(releaseIfParked));
 }
 
 /** Once the batch's plan has no worker, moves its unfinished items to the plan that has one, after a rollback too. */
 async function followDeploy(parts: MonitorParts, stranded: ReadonlySet<string>): Promise<void> {
-  const { connection, dispatcher, byName, onWarning } = parts;
+  const { connection, dispatcher, waiting, byName, onWarning } = parts;
   const { pipeline, fingerprint: own } = dispatcher.manifest;
-  const served = new Set((await Deployment.read(connection)).plans.map((plan) => plan.fingerprint));
+  const deployment = await Deployment.read(connection);
+  const served = new Set(deployment.plans.map((plan) => plan.fingerprint));
   // Code that no worker has served yet is more likely ahead of the workers than behind them.
   if (!served.has(own) && (byName || dispatcher.hasSucceeded)) {
     const latest = await connection.workers.current(pipeline);
@@ -274,9 +291,11 @@ async function followDeploy(parts: MonitorParts, stranded: ReadonlySet<string>):
   }
   const current = dispatcher.manifest.fingerprint;
   if (!served.has(current)) return;
-  const left = [...dispatcher.activeRuns].filter(
-    ({ spec }) => spec.fingerprint !== current && stranded.has(spec.fingerprint),
-  );
+  const left = waiting
+    .others()
+    .filter(({ spec }) => spec.fingerprint !== current && stranded.has(spec.fingerprint))
+    // A run that moves by itself keeps its answers, and a new one would ask again.
+    .filter(({ spec }) => !holdsWait(spec.stages) || deployment.destination(spec) === undefined);
   await Promise.all(left.map((active) => dispatcher.move(active)));
 }
 

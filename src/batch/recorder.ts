@@ -149,7 +149,7 @@ export class Tally {
     this.#causes.set(key, { code, step, count: count + 1, example });
   }
 
-  progress(waitingFor: readonly string[]): BatchProgress {
+  progress(waitingFor: readonly string[], waiting = 0): BatchProgress {
     const time = performance.now();
     const added = this.#added;
     this.#samples.push({ time, added });
@@ -158,8 +158,10 @@ export class Tally {
     const rate = time > oldest.time ? ((added - oldest.added) * 1000) / (time - oldest.time) : 0;
     const done = this.skipped + added;
     const total = this.total === undefined ? undefined : Math.max(this.total, done);
-    const timeLeftMs = total === undefined || rate === 0 ? undefined : ((total - done) * 1000) / rate;
-    return { done, failed: this.#failed, total, rate, timeLeftMs, waitingFor };
+    const left = total === undefined ? undefined : total - done - waiting;
+    const isUnknown = left === undefined || rate === 0 || (waiting > 0 && left <= 0);
+    const timeLeftMs = isUnknown ? undefined : (left * 1000) / rate;
+    return { done, failed: this.#failed, waiting, total, rate, timeLeftMs, waitingFor };
   }
 
   summary(): Omit<BatchSummary, "cursor" | "interrupted"> {

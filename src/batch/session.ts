@@ -1,4 +1,4 @@
-import { hasCode, TensorlaneError, toTensorlaneError } from "../core/errors.js";
+import { hasCode, invalidInput, TensorlaneError, toTensorlaneError } from "../core/errors.js";
 import { onAbort } from "../core/util/async.js";
 import { Lifetime } from "../core/util/lifetime.js";
 import { cancelRun } from "../engine/run/lifecycle.js";
@@ -13,6 +13,7 @@ import type { Profiler } from "./profile/profiler.js";
 import { Recorder, type Tally, Watermark } from "./recorder.js";
 import type { Resume } from "./resume.js";
 import type { BatchOptions, BatchSummary, RunResult } from "./types.js";
+import { WaitingRuns } from "./waiting.js";
 import { Window, type WindowLimits } from "./window.js";
 
 const PROGRESS_INTERVAL = 250;
@@ -128,7 +129,10 @@ export class Session {
     const lifetime = this.#lifetime;
     const parts = { dispatcher: this.#dispatcher, blockers: this.#blockers, lifetime, onWarning };
     const byName = typeof pipeline === "string";
-    monitorRuns({ ...parts, connection: client.connection, window: this.#window, byName }).catch(this.#stop);
+    const waiting = new WaitingRuns(client.connection, this.#dispatcher.activeRuns, this.#window);
+    monitorRuns({ ...parts, waiting, connection: client.connection, window: this.#window, byName }).catch(
+      this.#stop,
+    );
     if (onProgress === undefined) return;
     // An error in the source is reported when the batch itself reaches it.
     source
@@ -139,7 +143,7 @@ export class Session {
       );
     const report = async (): Promise<void> => {
       for (; lifetime.active; await lifetime.sleep(PROGRESS_INTERVAL))
-        onProgress(tally.progress(this.#blockers.reasons));
+        onProgress(tally.progress(this.#blockers.reasons, waiting.count));
     };
     report().catch(this.#stop);
   }
@@ -242,12 +246,8 @@ export class Session {
     }
   }
 
-  #dispatch(
-    key: string,
-    { source, stat, where }: Entry,
-    loaded: Loaded,
-    earlier: EarlierLine | undefined,
-  ): void {
+  #dispatch(key: string, entry: Entry, loaded: Loaded, earlier: EarlierLine | undefined): void {
+    const { source, stat, where, files = [] } = entry;
     const { input, content, error } = loaded;
     const { baseline, resume } = this.#state;
     const releaseSlot = this.#window.add(key, input);
@@ -265,9 +265,16 @@ export class Session {
         releaseSlot,
       );
     };
+    const reload = async (): Promise<unknown> => {
+      const again = await this.#load(entry);
+      if (again.error) throw invalidInput(again.error.message);
+      return again.input;
+    };
+    // In-process the run itself keeps the input in memory, and so does an entry that names no file.
+    const isReloadable = files.length > 0 && this.#call.client.local === undefined;
     const running = error
       ? Promise.resolve(this.#dispatcher.failure(error))
-      : this.#dispatcher.run({ key, input, etags: stat?.etags });
+      : this.#dispatcher.run({ key, input, reload: isReloadable ? reload : undefined, etags: stat?.etags });
     running.then(record).catch(this.#stop);
   }
 

@@ -76,12 +76,12 @@ export interface BatchOptions<Input = unknown, Output = unknown> {
   readonly rate?: number;
   /**
    * The most items in progress at once. Runs that an outage has parked free their slots, for at most one more window
-   * of items until a run succeeds. Default: 512, and 64 in-process.
+   * of items until a run succeeds. So do up to 10,000 runs that wait for an answer. Default: 512, and 64 in-process.
    */
   readonly window?: number;
   /**
-   * No further item starts while the inputs in progress, parked ones included, have this many bytes. Default: 256
-   * MiB.
+   * No further item starts while the inputs in progress, parked ones included, have this many bytes. With a
+   * backend, the files of runs that wait for an answer do not count. Default: 256 MiB.
    */
   readonly windowBytes?: number;
   /** Passed to a source that is a function. Default: the cursor that `out` has reached. */
@@ -112,11 +112,13 @@ export interface BatchProgress {
   readonly done: number;
   /** Those of them that failed or were cancelled. */
   readonly failed: number;
+  /** Inputs whose runs wait for an answer. It lags by a second or more. */
+  readonly waiting: number;
   /** The number of inputs. It is unknown until the source has been counted, or read to its end. */
   readonly total: number | undefined;
   /** Results a second, over the last half minute. */
   readonly rate: number;
-  /** An estimate in milliseconds. It is unknown without a `total` and a `rate`. */
+  /** An estimate in milliseconds. It leaves out the inputs that wait, and is unknown without a `total` and a `rate`. */
   readonly timeLeftMs: number | undefined;
   /** The outages, full queues and missing workers that items are waiting for. */
   readonly waitingFor: readonly string[];

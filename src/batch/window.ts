@@ -6,6 +6,8 @@ import { MAX_DEPTH } from "../core/value/codec.js";
 /** Timers are coarse, so a start may make up for this many milliseconds of lateness. */
 const PACE_SLACK = 20;
 const MAX_PARKED = 10_000;
+/** Each is followed to its end, and keeps its input in the backend. */
+const MAX_WAITING = 10_000;
 
 export interface WindowLimits {
   readonly count: number;
@@ -20,6 +22,11 @@ export class Window {
   readonly #freed = new Notifier();
   /** The keys of parked items whose slots were freed. Their inputs are still in memory, so their bytes count. */
   readonly #parked = new Set<string>();
+  /** The keys of items that wait for an answer. None of them is in `#parked`. */
+  readonly #waiting = new Set<string>();
+  /** The bytes of each item's input. */
+  readonly #sizes = new Map<string, number>();
+  #isAwaited = false;
   /** How many more slots may be freed. Only a success renews it, so an outage admits just one more window of items. */
   #parkAllowance: number;
   #count = 0;
@@ -35,7 +42,15 @@ export class Window {
   /** Waits until one more item fits. */
   async waitForRoom(): Promise<void> {
     const { count, bytes } = this.#limits;
-    while (this.#count - this.#parked.size >= count || this.#bytes >= bytes) await this.#change();
+    const freed = (): number => this.#parked.size + Math.min(this.#waiting.size, MAX_WAITING);
+    this.#isAwaited = true;
+    while (this.#count - freed() >= count || this.#bytes >= bytes) await this.#change();
+    this.#isAwaited = false;
+  }
+
+  /** Whether only an answer can make room for the next item. */
+  get isFullOfWaits(): boolean {
+    return this.#isAwaited && this.#count > 0 && this.#waiting.size === this.#count;
   }
 
   /** Waits until the rate lets one more item start. */
@@ -52,12 +67,28 @@ export class Window {
     const bytes = sizeOf(input, new Set(), 0);
     this.#count++;
     this.#bytes += bytes;
+    this.#sizes.set(key, bytes);
     return () => {
       this.#count--;
       this.#parked.delete(key);
-      this.#bytes -= bytes;
-      this.#freed.notify();
+      this.#waiting.delete(key);
+      this.releaseBytes(key);
     };
+  }
+
+  /** The item's input is no longer in memory. */
+  releaseBytes(key: string): void {
+    this.#bytes -= this.#sizes.get(key) ?? 0;
+    this.#sizes.delete(key);
+    this.#freed.notify();
+  }
+
+  /** Frees an item's slot for as long as it waits for an answer. */
+  setWaiting(key: string, waits: boolean): void {
+    if (!waits) return void this.#waiting.delete(key);
+    this.#waiting.add(key);
+    this.#parked.delete(key);
+    this.#freed.notify();
   }
 
   canPark(key: string): boolean {

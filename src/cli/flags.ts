@@ -1,5 +1,6 @@
 /** The flags that several commands take, and the parsers of flags' values. */
 import { InvalidArgumentError, Option } from "commander";
+import { toMilliseconds } from "../core/util/duration.js";
 
 /**
  * A command lists the ones that it takes under `shared` in program.ts.
@@ -110,6 +111,17 @@ export function wholeNumber(min: number, max = 1_000_000): (text: string) => num
 export function aboveZero(text: string): number {
   if (Number(text) > 0) return Number(text);
   throw new InvalidArgumentError("Give a number above 0.");
+}
+
+/** Reads a duration as milliseconds, of at least `min`. A bare number is seconds. */
+export function duration(min: number): (text: string) => number {
+  return (text) => {
+    const time = /^[\d.e+]+$/i.test(text) ? Math.ceil(Number(text) * 1000) : toMilliseconds(text);
+    if (time >= min && Number.isFinite(time)) return time;
+    throw new InvalidArgumentError(
+      `Give a number of seconds, or text such as 30s or 2h${min > 0 ? `, of at least ${min} ms` : ""}.`,
+    );
+  };
 }
 
 export function probability(text: string): number {

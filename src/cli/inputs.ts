@@ -43,7 +43,7 @@ function sharedPart(
 ): { given: unknown; named: Map<string, string>; open: string[] } {
   const { encoding } = flags;
   if (encoding !== undefined) encodingOf(encoding, invalidConfig);
-  const parsed = parseInput(flags.input ?? "{}", encoding);
+  const parsed = parseJsonArgument(flags.input ?? "{}", "--input", encoding);
   // A URL on the command line is trusted. One in a file may have come from anybody.
   const given = flags.input?.startsWith("@")
     ? parsed
@@ -141,19 +141,24 @@ function withBlobs(given: unknown, blobs: ReadonlyMap<string, BlobValue>): unkno
   return blobs.size === 0 ? given : { ...(given as object), ...Object.fromEntries(blobs) };
 }
 
+const JSON_ADVICE = {
+  "--input": `Quote it, as in --input '{"top": 3}', or name a file, as in --input @input.json.`,
+  "The answer": 'Write it as in true, "yes" or {"approved": true}, or name a file, as in @answer.json.',
+};
+
 /** Parses JSON, or `@` and the path of a file of JSON. */
-function parseInput(flag: string, encoding: string | undefined): unknown {
+export function parseJsonArgument(flag: string, name: keyof typeof JSON_ADVICE, encoding?: string): unknown {
   const inFile = flag.startsWith("@");
   // A script that was saved in another encoding passes its arguments in that encoding.
   const typed =
-    inFile || !hasEscapedBytes(flag) ? flag : decodeText(Buffer.from(fsPath(flag)), "--input", encoding);
+    inFile || !hasEscapedBytes(flag) ? flag : decodeText(Buffer.from(fsPath(flag)), name, encoding);
   try {
     return parseExactJson(inFile ? decodeText(readFileSync(fsPath(flag.slice(1))), "It", encoding) : typed);
   } catch (error) {
     throw invalidConfig(
       inFile
-        ? `--input ${flag} must name a file of JSON: ${messageOf(error)}`
-        : `--input is not JSON: ${messageOf(error)}. Quote it, as in --input '{"top": 3}', or name a file, as in --input @input.json.`,
+        ? `${name} ${flag} must name a file of JSON: ${messageOf(error)}`
+        : `${name} is not JSON: ${messageOf(error)}. ${JSON_ADVICE[name]}`,
     );
   }
 }

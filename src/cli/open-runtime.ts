@@ -2,7 +2,8 @@
 import { invalidConfig } from "../core/errors.js";
 import type { Metrics } from "../observe/metrics-port.js";
 import type { Pipeline } from "../pipeline/graph.js";
-import { createRuntime, type Runtime, RuntimeImpl } from "../runtime/runtime.js";
+import { checkRuntimeOptions, type RuntimeOptions } from "../runtime/options.js";
+import { RuntimeImpl } from "../runtime/runtime.js";
 import type { Config } from "./config.js";
 import { backendOf, readSettings, type SharedFlags, usesWorkers, workOptionsOf } from "./settings.js";
 
@@ -13,7 +14,7 @@ export async function openRuntime(
   settings: Config,
   flags: SharedFlags,
   metrics?: Metrics,
-): Promise<Runtime> {
+): Promise<RuntimeImpl> {
   const backend = await backendOf(settings, flags);
   // The environment and the config file are shared with workers, so only a flag is a mistake.
   const misplaced = backend && WORKER_FLAGS.find((name) => flags[name] !== undefined);
@@ -26,9 +27,14 @@ export async function openRuntime(
   }
   const work = workOptionsOf(settings);
   if (backend === undefined)
-    return createRuntime({ ...work, pipelines, metrics, maxDepth: settings.maxDepth });
+    return checkedRuntime({ ...work, pipelines, metrics, maxDepth: settings.maxDepth });
   const { triton, onError, logger } = work;
-  return createRuntime({ pipelines, backend, metrics, triton, onError, logger });
+  return checkedRuntime({ pipelines, backend, metrics, triton, onError, logger });
+}
+
+function checkedRuntime(options: RuntimeOptions): RuntimeImpl {
+  checkRuntimeOptions(options);
+  return new RuntimeImpl(options);
 }
 
 /** The notice to print when a runtime is not durable. */

@@ -6,6 +6,7 @@ import { Command, Option } from "commander";
 import {
   aboveZero,
   addLabel,
+  duration,
   probability,
   repeatable,
   SHARED_FLAGS,
@@ -29,6 +30,11 @@ const PROFILE_FILE = ["profileOut", "profileFormat", "force"] as const;
 const LOG = ["logFormat", "logLevel"] as const;
 
 const port = wholeNumber(0, 65535);
+
+const limit = (): Option =>
+  new Option("--limit <n>", "at most this many, or all")
+    .argParser((text) => (text === "all" ? Number.POSITIVE_INFINITY : wholeNumber(1)(text)))
+    .default(50);
 
 export function createProgram(): Command {
   const program = new Command("tensorlane")
@@ -80,6 +86,7 @@ function addPipelineCommands(program: Command): void {
     summary: "run a pipeline once for each file, showing its steps live",
     details: [
       "A missing or bad file fails alone. Ctrl-C cancels the runs, on workers too, and so does closing the output, as | head does.",
+      "When a run on Redis waits, it prints the command that answers it. In this process it asks for the answer on the terminal, and with no terminal it cancels the run, unless the wait times out within 10 s.",
       "--json prints {source, runId, status, output or error} for each input, in the order given. source is the path as given: that of the first --file if there are no files, and null with neither. runId is null for an input that never became a run, which --events reports only on stderr. npx corrupts file names that are not UTF-8, so for those call node_modules/.bin/tensorlane.",
       "A field of --input that the pipeline would drop is an error if it names a tenant or is spelt almost like an unfilled field, and otherwise a warning. A URL that you type needs no --allow-url.",
       "--annotate writes NAME.annotated.jpg, readable only by you, and numbers a name that is taken. Without --force, --profile-out replaces only an earlier profile. It never replaces an input.",
@@ -90,13 +97,18 @@ function addPipelineCommands(program: Command): void {
     .argument("[files...]", "each path or URL fills the pipeline's blob field")
     .option("--profile", "show each run's critical path on stderr")
     .option("--annotate <dir>", "write each photo there, with its faces drawn on it")
-    .option("--deadline <seconds>", "each run's time limit, including queueing (default: 600)", aboveZero)
+    .option(
+      "--deadline <duration>",
+      "each run's time limit, including queues and waits (default: 10m without progress)",
+      duration(1),
+    )
     .action(async (name, files, flags) => (await import("./commands/run.js")).run(name, files, flags));
 
   define(program, "batch", {
     summary: "run a pipeline over many inputs, resuming after interruptions",
     details: [
       "It exits with 1 if the result file holds a failure, or if it was interrupted. Without a terminal, it logs its progress every 10 s.",
+      "On Redis, inputs that wait for an answer leave the window, and the batch ends once they have. In this process nobody can answer, so they are cancelled, unless the wait times out within 10 s.",
       "A result is stale if other code, models, gallery or shared input made it. Stale results are refused without --redo-stale or --keep-stale.",
     ],
     shared: [...INPUTS, ...WORK, "noRedis", "noFuse"],
@@ -115,9 +127,9 @@ function addPipelineCommands(program: Command): void {
     .option("--rate <n>", "the most inputs to start each second", aboveZero)
     .option("--window <n>", "inputs in progress at once (default: 512, or 64 without Redis)", wholeNumber(1))
     .option(
-      "--deadline <seconds>",
-      "each input's time limit, including queueing (default: 7 days)",
-      aboveZero,
+      "--deadline <duration>",
+      "each input's time limit, including queues and waits (default: 7d without progress)",
+      duration(1),
     )
     .option("--name <name>", "the runs' batch label (default: the result file's name)")
     .option("--profile", "show where the time went, and name the bottleneck")
@@ -177,11 +189,11 @@ function addDeploymentCommands(program: Command): void {
     .option("--processes <n>", "keep this many processes alive, or auto for one per core", (text) =>
       text === "auto" ? text : wholeNumber(1, 1024)(text),
     )
-    .option("--drain <seconds>", "how long active jobs get after SIGTERM (default: 30)", wholeNumber(0))
+    .option("--drain <duration>", "how long active jobs get after SIGTERM (default: 30s)", duration(0))
     .option(
-      "--hang-limit <seconds>",
-      "with --processes, replace one that is blocked this long (default: 120)",
-      wholeNumber(1),
+      "--hang-limit <duration>",
+      "with --processes, replace one that is blocked this long (default: 2m)",
+      duration(1000),
     )
     .addOption(
       new Option("--metrics-port <port>", "serve Prometheus metrics")
@@ -222,16 +234,11 @@ function addRunsCommands(runs: Command): void {
     .option("--label <name=value>", "only runs with this label (repeatable; all must match)", addLabel)
     .option("--pipeline <name>", "select only this pipeline's runs")
     .option("--stranded", "select the unfinished runs that no worker can continue")
-    .option(
-      "--limit <n>",
-      "at most this many, or all",
-      (text) => (text === "all" ? Number.POSITIVE_INFINITY : wholeNumber(1)(text)),
-      50,
-    )
+    .addOption(limit())
     .action(async (flags) => (await import("./commands/runs-read.js")).list(flags));
 
   define(runs, "show", {
-    summary: "show a run's record, and its output or error",
+    summary: "show a run's record, and its open waits, output or error",
     shared: ["json", ...shared],
   })
     .argument("<id>")
@@ -254,6 +261,33 @@ function addRunsCommands(runs: Command): void {
   })
     .argument("<id>")
     .action(async (id, flags) => (await import("./commands/runs-read.js")).showProfile(id, flags));
+
+  define(runs, "waits", {
+    summary: "list the waits that need an answer, newest run first",
+    details: [
+      "The table shortens what each shows, and runs show prints it whole. --json prints {runId, pipeline, labels, id, step, index, shown, since, until, schema}, with files in base64.",
+    ],
+    shared: ["json", ...shared],
+  })
+    .option("--label <name=value>", "only runs with this label (repeatable; all must match)", addLabel)
+    .option("--pipeline <name>", "select only this pipeline's runs")
+    .option("--run <id>", "only this run's waits")
+    .addOption(limit())
+    .action(async (flags) => (await import("./commands/runs-read.js")).listWaits(flags));
+
+  define(runs, "answer", {
+    summary: "answer a run's wait",
+    details: [
+      "The first answer wins, and repeating it is harmless. It exits with 1 if the wait's schema refuses the answer, and the wait then stays open.",
+    ],
+    shared,
+  })
+    .argument("<run>", "the run's id")
+    .argument("<wait>", "the wait's id, from runs waits or runs show")
+    .argument("<json>", "the answer; @FILE reads it from a file")
+    .action(async (id, wait, json, flags) =>
+      (await import("./commands/runs-control.js")).answer(id, wait, json, flags),
+    );
 
   define(runs, "cancel", { summary: "stop runs, wherever they are running", details: [EACH_ID], shared })
     .argument("<ids...>")

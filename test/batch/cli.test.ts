@@ -114,11 +114,12 @@ it("draws a bar with the rate and the time left", () => {
     done: 5000,
     total: 20_000,
     failed: 2,
+    waiting: 3,
     rate: 12.5,
     timeLeftMs: 1_200_000,
     waitingFor: [],
   };
   expect(describeProgress(progress)).toBe(
-    `${"█".repeat(6)}${"░".repeat(18)} 5,000 of 20,000  2 failed  12.5/s  20 min left`,
+    `${"█".repeat(6)}${"░".repeat(18)} 5,000 of 20,000  2 failed  3 waiting for an answer  12.5/s  20 min left`,
   );
 });

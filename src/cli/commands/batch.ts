@@ -1,8 +1,10 @@
 import { invalidConfig } from "../../core/errors.js";
 import { graphOf } from "../../pipeline/graph.js";
 import { manifestOf } from "../../plan/manifest.js";
+import { waitCanceller } from "../answers.js";
 import { progressDisplay, showProfile, showSummary } from "../display/batch.js";
 import { note, paint, setStatus } from "../display/terminal.js";
+import { runsCommand } from "../display/waits.js";
 import { FAILED, interruptSignal } from "../exit.js";
 import { findPipeline } from "../find-pipeline.js";
 import { allowedUrls, type InputFlags, readSharedInput } from "../inputs.js";
@@ -17,7 +19,7 @@ interface BatchFlags extends SharedFlags, InputFlags {
   readonly ignoreColumn?: readonly string[];
   readonly rate?: number;
   readonly window?: number;
-  /** Seconds. */
+  /** Milliseconds. */
   readonly deadline?: number;
   readonly name?: string;
   readonly profile?: boolean;
@@ -45,6 +47,8 @@ export async function batch(name: string, sources: readonly string[], flags: Bat
   const window =
     flags.window ?? (usesWorkers(settings) ? undefined : settings.concurrency && 4 * settings.concurrency);
   setStatus(usesWorkers(settings) ? "… reaching Redis" : "… loading models");
+  const cancelWaits = usesWorkers(settings) ? undefined : waitCanceller(runtime);
+  const showProgress = progressDisplay(cancelWaits ? undefined : runsCommand("waits", flags));
   try {
     const summary = await runtime.batch(pipeline, source, {
       out,
@@ -60,9 +64,12 @@ export async function batch(name: string, sources: readonly string[], flags: Bat
       ignoreColumns: flags.ignoreColumn,
       name: flags.name,
       allowUrls: allowedUrls(flags),
-      deadline: flags.deadline && flags.deadline * 1000,
+      deadline: flags.deadline,
       signal: interruptSignal(),
-      onProgress: progressDisplay(),
+      onProgress(progress) {
+        cancelWaits?.();
+        showProgress(progress);
+      },
       onWarning: (message) => note(message, paint.yellow),
     });
     showSummary(summary, out);

@@ -15,6 +15,7 @@ import { graphOf, type Pipeline } from "../../pipeline/graph.js";
 import { manifestOf } from "../../plan/manifest.js";
 import { plan } from "../../plan/plan.js";
 import type { RunHandle } from "../../runtime/run-handle.js";
+import { askForAnswers, opensWait, suggestAnswers } from "../answers.js";
 import { drawProfile } from "../display/profile.js";
 import { stepDisplay } from "../display/steps.js";
 import { inline, note, paint, print, reportError, setStatus, stdoutClosed } from "../display/terminal.js";
@@ -31,7 +32,7 @@ const NO_WORKER_WARNING_MS = 2000;
 
 interface RunFlags extends SharedFlags, InputFlags, ReportFlags, ProfileFlags {
   readonly annotate?: string;
-  /** Seconds. */
+  /** Milliseconds. */
   readonly deadline?: number;
   readonly fuse: boolean;
 }
@@ -49,7 +50,7 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
     concurrency: undefined,
   });
   const remote = usesWorkers(settings);
-  const deadline = flags.deadline && flags.deadline * 1000;
+  const { fuse, deadline } = flags;
   const annotator =
     flags.annotate === undefined
       ? undefined
@@ -76,15 +77,19 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
     }
   }
 
-  async function runOne(input: Input): Promise<RunOutcome> {
+  async function runOne(input: Input, freeSlot: () => void): Promise<RunOutcome> {
     stop.throwIfAborted();
     const { value, first } = await readInput(input);
     await (ready ??= getReady(input));
     const progress = report.progress(input);
-    const submitted = await runtime.submit(pipeline, value, { fuse: flags.fuse, deadline, allowUrls });
+    const submitted = await runtime.submit(pipeline, value, { fuse, deadline, allowUrls });
+    const attend = remote ? suggestAnswers(flags) : askForAnswers(runtime, submitted, input.source);
     const ended = await follow(submitted, stop, (event) => {
       workerSeen?.();
       progress(event);
+      attend(event);
+      // Its answer may take days, and the other inputs need not wait for that.
+      if (remote && opensWait(event)) freeSlot();
     });
     const { result } = ended;
     await profiler?.read(input, submitted);
@@ -102,10 +107,13 @@ export async function run(name: string, files: readonly string[], flags: RunFlag
 
   const limit = pLimit(settings.concurrency ?? 16);
   const outcomes = inputs.map(async (input) => {
+    const freeSlot = await new Promise<() => void>((granted) => void limit(() => new Promise<void>(granted)));
     try {
-      return { input, ...(await limit(runOne, input)), hasOwnError: true };
+      return { input, ...(await runOne(input, freeSlot)), hasOwnError: true };
     } catch (error) {
       return { input, ...failure(null, error), hasOwnError: error !== readyError && error !== stop.reason };
+    } finally {
+      freeSlot();
     }
   });
   for (const outcome of outcomes) {

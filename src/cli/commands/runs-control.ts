@@ -1,4 +1,4 @@
-/** The `runs` commands that change runs: `cancel`, `delete` and `retry`. */
+/** The `runs` commands that change runs: `answer`, `cancel`, `delete` and `retry`. */
 import { hasCode, invalidConfig, messageOf, TensorlaneError, toTensorlaneError } from "../../core/errors.js";
 import { OncePerKey } from "../../core/util/async.js";
 import { Deployment } from "../../engine/deployment.js";
@@ -7,12 +7,21 @@ import type { RunHandle } from "../../runtime/run-handle.js";
 import type { RuntimeImpl } from "../../runtime/runtime.js";
 import { inline, note, paint, print } from "../display/terminal.js";
 import { FAILED, interruptSignal } from "../exit.js";
+import { parseJsonArgument } from "../inputs.js";
 import { withRunsClient } from "../open-runtime.js";
 import type { SharedFlags } from "../settings.js";
 
 interface RetryFlags extends SharedFlags {
   readonly stranded?: boolean;
   readonly pipeline?: string;
+}
+
+export function answer(id: string, wait: string, json: string, flags: SharedFlags): Promise<void> {
+  const value = parseJsonArgument(json, "The answer");
+  return withRunsClient(flags, async (client) => {
+    await (await client.get(id)).answer(wait, value);
+    note(`Answered ${inline(wait)}`);
+  });
 }
 
 export function cancel(ids: readonly string[], flags: SharedFlags): Promise<void> {

@@ -15,7 +15,7 @@ import { type Children, supervise } from "../supervisor/supervisor.js";
 interface WorkerFlags extends LogFlags {
   readonly lane?: readonly string[];
   readonly processes?: number | "auto";
-  /** Seconds. */
+  /** Milliseconds. */
   readonly drain?: number;
   readonly hangLimit?: number;
   readonly metricsPort?: number;
@@ -24,12 +24,12 @@ interface WorkerFlags extends LogFlags {
 
 export async function worker(names: readonly string[], flags: WorkerFlags): Promise<void> {
   const { log } = openLog(flags);
-  const drain = flags.drain === undefined ? DEFAULT_DRAIN : flags.drain * 1000;
+  const drain = flags.drain ?? DEFAULT_DRAIN;
   if (flags.hangLimit !== undefined && flags.processes === undefined)
     throw invalidConfig("--hang-limit needs --processes.");
   if (flags.metricsHost !== undefined && flags.metricsPort === undefined)
     throw invalidConfig("--metrics-host needs --metrics-port.");
-  const supervisor = joinSupervisor((flags.hangLimit ?? 120) * 1000, logsJson(flags));
+  const supervisor = joinSupervisor(flags.hangLimit ?? 120_000, logsJson(flags));
   if (flags.processes === undefined || supervisor) return consume(names, flags, drain, supervisor);
   const children: Children = new Map();
   if (flags.metricsPort !== undefined) {

@@ -12,10 +12,16 @@ const MAX_REASONS = 3;
 
 const formatCount = (count: number): string => count.toLocaleString("en-US", { maximumFractionDigits: 1 });
 
-export function progressDisplay(): (progress: BatchProgress) => void {
+/** `waitsCommand` lists the open waits. It is suggested once, when the first input waits. */
+export function progressDisplay(waitsCommand?: string): (progress: BatchProgress) => void {
   let loggedReasons: readonly string[] = [];
   let loggedAt = Date.now();
+  let hint = waitsCommand;
   return (progress) => {
+    if (hint !== undefined && progress.waiting > 0) {
+      note(`Some inputs wait for an answer. List them with: ${hint}`, paint.yellow);
+      hint = undefined;
+    }
     const reasons = progress.waitingFor.slice(0, MAX_REASONS).map((reason) => `Waiting: ${inline(reason)}`);
     if (process.stderr.isTTY) return setStatus([describeProgress(progress), ...reasons].join("\n"));
     const due = Date.now() - loggedAt >= LOG_INTERVAL;
@@ -29,11 +35,12 @@ export function progressDisplay(): (progress: BatchProgress) => void {
   };
 }
 
-export function describeProgress({ done, total, failed, rate, timeLeftMs }: BatchProgress): string {
+export function describeProgress({ done, total, failed, waiting, rate, timeLeftMs }: BatchProgress): string {
   const bar = total && "█".repeat(Math.floor((BAR_WIDTH * done) / total)).padEnd(BAR_WIDTH, "░");
   const parts = [
     total ? `${bar} ${formatCount(done)} of ${formatCount(total)}` : `${formatCount(done)} done`,
     failed > 0 && `${formatCount(failed)} failed`,
+    waiting > 0 && `${formatCount(waiting)} waiting for an answer`,
     `${formatCount(rate >= 100 ? Math.round(rate) : rate)}/s`,
     timeLeftMs !== undefined && `${describeTime(timeLeftMs)} left`,
   ];

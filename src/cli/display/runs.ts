@@ -1,7 +1,8 @@
 /** Runs' records, as `runs list` and `runs show` print them. */
 import type { ErrorInfo } from "../../core/errors.js";
 import type { RunInfo } from "../../engine/run/info.js";
-import { drawColumns, inline } from "./terminal.js";
+import { clip, drawColumns } from "./terminal.js";
+import { timeOf } from "./values.js";
 
 const LABELS_WIDTH = 40;
 const DETAIL_WIDTH = 160;
@@ -71,32 +72,23 @@ function causeRows(cause: Cause | undefined): string[][] {
   ];
 }
 
-function detailOf({ error, waitingFor, webhook }: RunInfo): string {
+function detailOf({ error, waitingFor, openWaits, webhook }: RunInfo): string {
   if (error) return describeError(error);
   if (waitingFor) return `waiting: ${waitingFor}`;
+  if (openWaits) return `needs ${openWaits === 1 ? "an answer" : `${openWaits} answers`}`;
   if (webhook === undefined || webhook.status === "delivered") return "";
   const trouble = webhook.waitingFor ?? webhook.lastError;
   return trouble === undefined ? "" : `webhook ${webhook.status}: ${trouble}`;
 }
 
-function statusOf({ status, stranded }: RunInfo): string {
-  return stranded ? `${status}, stranded` : status;
+function statusOf({ status, stranded, openWaits }: RunInfo): string {
+  return [status, openWaits && "waiting", stranded && "stranded"].filter(Boolean).join(", ");
 }
 
 function labelsOf({ labels }: RunInfo): string {
   return Object.entries(labels)
     .map(([name, value]) => `${name}=${value}`)
     .join(" ");
-}
-
-/** A deadline may lie beyond the last time that a `Date` can hold. */
-function timeOf(milliseconds: number): string {
-  return new Date(milliseconds).toJSON()?.replace(/\.\d+/, "") ?? "never";
-}
-
-function clip(text: string, length: number): string {
-  const characters = Array.from(inline(text));
-  return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : characters.join("");
 }
 
 export function strandedAdvice(count: number): string {

@@ -2,6 +2,7 @@
  * All output goes through here, which escapes control characters. `print` writes data to stdout. `note`, `warn` and
  * `setStatus` write everything else to stderr.
  */
+import { createInterface } from "node:readline";
 import { isatty } from "node:tty";
 import { createLogUpdate } from "log-update";
 import picocolors from "picocolors";
@@ -14,6 +15,8 @@ const { stdout, stderr, env } = process;
 const interactive = isatty(stderr.fd) && env.TERM !== "dumb";
 const statusLine = createLogUpdate(stderr, { showCursor: true });
 let showsStatus = false;
+/** The output that is held back while a question is on the screen. */
+let held: (() => void)[] | undefined;
 
 export const paint = picocolors.createColors(interactive && stderr.hasColors());
 
@@ -45,7 +48,13 @@ export function inline(text: string): string {
   return printable(text).replaceAll("\n", "\\n");
 }
 
+export function clip(text: string, length: number): string {
+  const characters = Array.from(inline(text.slice(0, 2 * length + 2)));
+  return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : characters.join("");
+}
+
 export function print(data: string): void {
+  if (held) return void held.push(() => print(data));
   setStatus();
   if (!stdoutClosed.aborted) stdout.write(`${printable(data)}\n`);
 }
@@ -74,16 +83,63 @@ export function warn(message: string): void {
 
 /** Writes to stderr without escaping, so the caller must have escaped each part. */
 export function writeStyled(line: string): void {
+  if (held) return void held.push(() => writeStyled(line));
   setStatus();
   stderr.write(`${line}\n`);
 }
 
 /** Shows a status line that the next output replaces. Only a terminal shows it. */
 export function setStatus(text?: string): void {
-  if (!interactive) return;
+  if (!interactive || held) return;
   if (text !== undefined) statusLine(printable(text));
   else if (showsStatus) statusLine.clear();
   showsStatus = text !== undefined;
+}
+
+export function canAsk(): boolean {
+  return isatty(0) && isatty(stderr.fd);
+}
+
+/**
+ * Shows a question, and reads lines until `take` returns no complaint. Resolves with `false` after Ctrl-D or Ctrl-C, or
+ * once `signal` fires. Only one question may be open at a time.
+ */
+export async function ask(
+  question: string,
+  prompt: string,
+  signal: AbortSignal,
+  take: (line: string) => Promise<string | undefined>,
+): Promise<boolean> {
+  if (signal.aborted) return false;
+  note(question);
+  held = [];
+  const lines = createInterface({ input: process.stdin, output: stderr, prompt, signal });
+  // A terminal in raw mode sends no signal.
+  lines.on("SIGINT", () => process.emit("SIGINT"));
+  let isTaking = false;
+  lines.on("close", () => void (isTaking || stderr.write("\n")));
+  try {
+    lines.prompt();
+    for await (const line of lines) {
+      isTaking = true;
+      const complaint = await take(line);
+      if (complaint === undefined) return true;
+      if (signal.aborted) break;
+      stderr.write(`${paint.red(inline(complaint))}\n`);
+      isTaking = false;
+      lines.prompt();
+    }
+    return false;
+  } finally {
+    lines.close();
+    releaseOutput();
+  }
+}
+
+function releaseOutput(): void {
+  const writes = held ?? [];
+  held = undefined;
+  for (const write of writes) write();
 }
 
 export function reportError(error: unknown): void {
@@ -93,6 +149,7 @@ export function reportError(error: unknown): void {
 }
 
 export async function flush(): Promise<void> {
+  releaseOutput();
   setStatus();
   await Promise.all([stdout, stderr].map((stream) => new Promise((done) => stream.write("", done))));
 }

@@ -67,6 +67,16 @@ function widestColumn(rows: readonly string[][], room: number): number {
   return limit;
 }
 
+/** A deadline may lie beyond the last time that a `Date` can hold. */
+export function timeOf(milliseconds: number): string {
+  return new Date(milliseconds).toJSON()?.replace(/\.\d+/, "") ?? "never";
+}
+
+/** A step's path, with its position in each enclosing map and loop, as in `refine/draft[2]`. */
+export function stepName({ step = "", index = [] }: { step?: string; index?: readonly number[] }): string {
+  return step + index.map((position) => `[${position}]`).join("");
+}
+
 const ITEMS_SHOWN = 8;
 
 /** Formats a serialisable value on one line, for people: numbers are rounded and long lists are cut. */

@@ -6,6 +6,7 @@ import { REAL_TIME, type Time } from "../core/util/time.js";
 import { BlobValue } from "../core/value/blob.js";
 import type { Node } from "../pipeline/graph.js";
 import type { Observation } from "./ports/observer.js";
+import type { Claim } from "./ports/run-store.js";
 import type { JobProfile, StepProfile, TensorProfile, UnlistedSteps } from "./profile.js";
 
 /** A job lists this many executions of each step. Of the rest it keeps the count and the sum. */
@@ -26,13 +27,21 @@ export interface StepEntry extends Writable<StepProfile> {
 
 export type JobFacts = Pick<
   JobProfile,
-  "stage" | "part" | "index" | "lane" | "worker" | "attempt" | "readyAt"
+  "stage" | "task" | "part" | "index" | "lane" | "worker" | "attempt" | "readyAt"
 >;
+
+type DurableFacts = Pick<StepProfile, "step" | "kind" | "index" | "startedAt" | "attempts" | "error">;
+
+/** When a task could first have run. The store learns that a timer is over only when a worker claims its task. */
+export function readyTime({ readyAt, timer, spec }: Pick<Claim, "readyAt" | "timer" | "spec">): number {
+  return timer === undefined ? readyAt : Math.min(readyAt, Math.max(timer.notBefore, spec.createdAt));
+}
 
 /** Times one attempt at one job, and its steps. */
 export class JobRecorder {
   bytesIn = 0;
   bytesOut = 0;
+  pause: JobProfile["pause"];
   /** Set once the job's run is known, if anything observes it. */
   observe: ((observation: Observation) => void) | undefined;
   readonly #startedAt: number;
@@ -40,6 +49,7 @@ export class JobRecorder {
   readonly #clockOffset: number;
   readonly #time: Time;
   readonly #steps: StepEntry[] = [];
+  readonly #durable: StepEntry[] = [];
   readonly #executions = new Map<string, number>();
   readonly #unlisted = new Map<string, Writable<UnlistedSteps>>();
   readonly #kept: boolean;
@@ -131,6 +141,7 @@ export class JobRecorder {
       inputs: NO_TENSORS,
       outputs: NO_TENSORS,
       model: undefined,
+      durable: undefined,
       running: true,
       early,
       listed: early && this.#kept,
@@ -155,10 +166,21 @@ export class JobRecorder {
     this.#unlisted.set(entry.step, sum);
   }
 
+  /** Records a node that spans jobs, and that this one ends. */
+  endDurable({ step, kind, index, startedAt, attempts, error }: DurableFacts): void {
+    const entry = this.entry(step, kind, index);
+    const durationMs = Math.max(entry.startedAt - startedAt, 0);
+    this.#durable.push(
+      Object.assign(entry, { startedAt, durationMs, attempts, error, durable: true, running: false }),
+    );
+    this.observe?.({ type: "step.ended", step: entry });
+  }
+
   close(facts: JobFacts): JobProfile {
     for (const entry of this.#steps) this.end(entry, "cancelled");
     return {
       stage: facts.stage,
+      task: facts.task,
       part: facts.part,
       index: facts.index,
       lane: facts.lane,
@@ -173,7 +195,8 @@ export class JobRecorder {
       loopMs: this.#loop && this.#loop.mark() - this.#loopAtStart,
       bytesIn: this.bytesIn,
       bytesOut: this.bytesOut,
-      steps: this.#steps,
+      pause: this.pause,
+      steps: this.#durable.length === 0 ? this.#steps : [...this.#steps, ...this.#durable],
       unlisted: [...this.#unlisted.values()],
     };
   }

@@ -3,6 +3,7 @@ import type { ErrorCode } from "../core/errors.js";
 import type { Datatype, Shape } from "../core/tensor/tensor.js";
 import { checkFormatVersion } from "../core/util/version.js";
 import type { NodeKind } from "../pipeline/graph.js";
+import { isAmongFirst } from "./task-id.js";
 
 /** A tensor in a step's arguments or value. */
 export interface TensorProfile {
@@ -26,13 +27,13 @@ export interface ModelProfile {
   readonly waitMs?: number;
 }
 
-/** One execution of a node, with its retries. */
+/** One execution of a node, with its retries, or one call of a step's `context.infer`. */
 export interface StepProfile {
-  /** The step's path, such as `recognise/embed`. */
+  /** The step's path, such as `recognise/embed`. A call inside a step is `STEP/MODEL`. */
   readonly step: string;
   /** The builder method that declared it. */
   readonly kind: NodeKind;
-  /** The position in each enclosing map, outermost first. */
+  /** The position in each enclosing map and loop, outermost first. */
   readonly index: readonly number[];
   /** The step beside it whose end let it start. */
   readonly after?: string;
@@ -45,7 +46,7 @@ export interface StepProfile {
    * It is 0 for a node with no function of the user's.
    */
   readonly blockingMs: number;
-  /** 1, plus its retries within this job. */
+  /** 1, plus its retries within this job or, if it is `durable`, in all. */
   readonly attempts: number;
   /** `cancelled` also for a step that was still running when its job ended. */
   readonly error?: ErrorCode;
@@ -62,6 +63,11 @@ export interface StepProfile {
   readonly outputs: readonly TensorProfile[];
   /** Present if a model answered it. */
   readonly model?: ModelProfile;
+  /**
+   * Marks a wait, a sleep, or a node that holds a cut. It spans several jobs, and the queues between them, and is listed
+   * by the job that ended it. One that was cut short is not listed.
+   */
+  readonly durable?: true;
 }
 
 /** The executions of a step beyond the first 100 and the first failure, which a job lists. */
@@ -78,7 +84,12 @@ export interface UnlistedSteps {
 export interface JobProfile {
   /** The name of the stage that it ran. */
   readonly stage: string;
-  /** The position of the item or round that it starts. `"join"` gathers a map's items, or ends a wait or a sleep. */
+  /** Its place among the run's child plans, such as `2.17/1`. The form may change. Absent in older profiles. */
+  readonly task?: string;
+  /**
+   * The position of the item or round that it starts. `"join"` gathers a map's items, or ends a wait or a sleep.
+   * `"timeout"` fails a node whose time is up.
+   */
   readonly part?: number | "join" | "timeout";
   /** Its position in each enclosing map and loop, outermost first. */
   readonly index?: readonly number[];
@@ -88,7 +99,7 @@ export interface JobProfile {
   readonly worker: string;
   /** Counts from 1, through crashes. */
   readonly attempt: number;
-  /** When the run was submitted, or the last job that this one waited for ended. */
+  /** When the run was submitted, or the last job, wait or sleep that this one waited for ended. */
   readonly readyAt: number;
   /** When the worker received the job. */
   readonly startedAt: number;
@@ -104,14 +115,24 @@ export interface JobProfile {
   readonly bytesIn: number;
   /** The bytes that it stored for later jobs. */
   readonly bytesOut: number;
-  /** In the order that they started. */
+  /** The pause that it began, which held no worker: a wait, a sleep, or the backoff before a `durable` node's next try. */
+  readonly pause?: "wait" | "sleep" | "backoff";
+  /** In the order that they started, and then the `durable` ones that it ended, innermost first. */
   readonly steps: readonly StepProfile[];
   /** Totals for the executions that `steps` leaves out. */
   readonly unlisted: readonly UnlistedSteps[];
 }
 
-/** Of a spread map's items, only the first keep their profile, and one that fails the run. */
+/** Of the items and rounds that are jobs, only the first keep their profile, and one that ends its node or fails the run. */
 export const PROFILED_ITEMS = 500;
+
+/** Whether a job's profile is stored, if the job does not fail the run. */
+export function isProfiled({ index = [], steps }: JobProfile): boolean {
+  return (
+    isAmongFirst({ index }, PROFILED_ITEMS) ||
+    steps.some((step) => step.durable && isAmongFirst(step, PROFILED_ITEMS))
+  );
+}
 
 /**
  * Every run stores a profile for each job, so the JSON is terse: what the executions of a step have in common is written
@@ -129,7 +150,8 @@ type Traits = [
   outputs: StoredTensor[],
   attempts: number,
   error: StepProfile["error"] | null,
-  model?: [name: string, version: string],
+  model?: [name: string, version: string] | null,
+  durable?: true,
 ];
 
 type Row = [
@@ -192,7 +214,7 @@ export function decodeProfile(json: string): JobProfile {
   const { version, job, traits, rows } = JSON.parse(json) as Stored;
   checkFormatVersion("profile", version, PROFILE_VERSION);
   const steps = rows.map(([at, index, start, duration, blocking, bytesIn, bytesOut, batch]): StepProfile => {
-    const [step, kind, after, inputs, outputs, attempts, error, model] = traits[at] as Traits;
+    const [step, kind, after, inputs, outputs, attempts, error, model, durable] = traits[at] as Traits;
     const request = batch && { batchSize: batch[0], waitMs: batch[1] / 1000 };
     return {
       step,
@@ -209,15 +231,27 @@ export function decodeProfile(json: string): JobProfile {
       inputs: inputs.map(readTensor),
       outputs: outputs.map(readTensor),
       ...(model && { model: { name: model[0], version: model[1], ...request } }),
+      ...(durable && { durable }),
     };
   });
   return { ...job, steps };
 }
 
-function traitsOf({ step, kind, after, inputs, outputs, attempts, error, model }: StepProfile): Traits {
+function traitsOf({
+  step,
+  kind,
+  after,
+  inputs,
+  outputs,
+  attempts,
+  error,
+  model,
+  durable,
+}: StepProfile): Traits {
   const [taken, given] = [inputs.map(writeTensor), outputs.map(writeTensor)];
   const traits: Traits = [step, kind, after ?? null, taken, given, attempts, error ?? null];
   if (model !== undefined) traits[7] = [model.name, model.version];
+  if (durable) traits[8] = true;
   return traits;
 }
 

@@ -98,6 +98,6 @@ export function laneOf(spec: RunSpec, task: TaskId): string {
 }
 
 /** Whether a task is among about the first `count` of a map or loop. Of nested ones it admits a few times as many. */
-export function isAmongFirst({ index }: TaskPlace, count: number): boolean {
+export function isAmongFirst({ index }: Pick<TaskPlace, "index">, count: number): boolean {
   return index.reduce((product, at) => product * (at + 1), 1) <= count;
 }

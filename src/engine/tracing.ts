@@ -25,7 +25,8 @@ import { Interruption } from "./errors.js";
 import type { Scope, StepSite } from "./interpret/step.js";
 import type { ModelCall } from "./ports/inference.js";
 import type { Claim, Commit, RunStore } from "./ports/run-store.js";
-import type { StepEntry } from "./profile-recorder.js";
+import type { JobProfile, StepProfile } from "./profile.js";
+import { readyTime, type StepEntry } from "./profile-recorder.js";
 import type { RunSpec } from "./record.js";
 import { END_TASK, FIRST_TASK, isAmongFirst, placeOf } from "./task-id.js";
 
@@ -70,11 +71,14 @@ export class JobSpan {
   readonly #runs: RunStore;
   readonly #startedAt = Date.now();
   readonly #waited: number;
+  /** From the backend's clock to this process's. */
+  readonly #clockOffset: number;
   #parent = ROOT_CONTEXT;
   #span: Span | undefined;
 
   constructor(claim: Claim, runs: RunStore, now: number) {
-    this.#waited = Math.max(now - claim.readyAt, 0);
+    this.#waited = Math.max(now - readyTime(claim), 0);
+    this.#clockOffset = this.#startedAt - now;
     this.#claim = claim;
     this.#runs = runs;
   }
@@ -100,6 +104,19 @@ export class JobSpan {
     const { spec, lease } = this.#claim;
     const root = this.#span && spec.trace === undefined && lease.task === FIRST_TASK && headersOf(this.#span);
     return root ? new Map([...values, [ROOT_KEY, encodePlainJson(root)]]) : values;
+  }
+
+  /** Gives each node that spans jobs, and that this one has ended, a span beside those of the jobs. */
+  traceDurable({ steps }: JobProfile): void {
+    if (!(OPENTELEMETRY in globalThis)) return;
+    for (const node of steps) {
+      if (!node.durable || !isAmongFirst(node, TRACED_ITEMS)) continue;
+      const startTime = node.startedAt + this.#clockOffset;
+      const attributes = stepAttributes(this.#claim.spec, node, node.attempts);
+      const span = startSpan(node.step, { attributes, startTime }, this.#parent);
+      if (node.error !== undefined) markFailed(span, node.error);
+      endSpan(span);
+    }
   }
 
   /** Notes what ended the job early. */
@@ -153,15 +170,19 @@ export function traceStep<T>(
   work: () => Promise<T>,
 ): Promise<T> {
   if (!hasSpan(scope, entry)) return work();
-  const attributes = {
-    "tensorlane.run.id": scope.task.spec.id,
-    "tensorlane.step": step,
-    "tensorlane.step.kind": entry.kind,
-    "tensorlane.attempt": attempt,
-    ...(scope.index.length > 0 && { "tensorlane.index": [...scope.index] }),
-  };
+  const attributes = stepAttributes(scope.task.spec, entry, attempt);
   const parent = context.active();
   return within(startSpan(step, { attributes }, parent), parent, "step_failed", work);
+}
+
+function stepAttributes({ id }: RunSpec, { step, kind, index }: StepProfile, attempt: number): Attributes {
+  return {
+    "tensorlane.run.id": id,
+    "tensorlane.step": step,
+    "tensorlane.step.kind": kind,
+    "tensorlane.attempt": attempt,
+    ...(index.length > 0 && { "tensorlane.index": [...index] }),
+  };
 }
 
 /** Taken while the step is active, since its request may be sent while another run's context is active. */

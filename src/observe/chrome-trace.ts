@@ -1,9 +1,9 @@
 import { formatShape } from "../core/tensor/tensor.js";
 import { getOrCreate } from "../core/util/objects.js";
 import type { JobProfile, StepProfile, TensorProfile } from "../engine/profile.js";
-import { endOf, nestSteps, type StepTree } from "./critical-path.js";
 import { jobLabel } from "./labels.js";
 import type { RunProfile } from "./run-profile.js";
+import { enclosingPaths, endOf, executionKey, nestSteps, type StepTree } from "./step-tree.js";
 
 /** Starts and durations are each stored to the microsecond, so a step can seem to outlast its parent by this. */
 const ROUNDING_MICROS = 2;
@@ -11,8 +11,8 @@ const ROUNDING_MICROS = 2;
 type Clock = (time: number) => number;
 
 /**
- * Returns the JSON of a Chrome trace, which Perfetto opens. It has a process for the runs, one for the queue, and one
- * for each worker. Its tracks are not threads. The argument `critical` marks the slices on the critical path.
+ * Returns the JSON of a Chrome trace, which Perfetto opens. It has a process for the runs, one for the queue, one for
+ * the steps that span jobs, such as waits, and one for each worker. Its tracks are not threads. The argument `critical` marks the slices on the critical path.
  *
  * @example
  * await writeFile("trace.json", toChromeTrace(await run.profile()));
@@ -45,9 +45,11 @@ export function toChromeTrace(profiles: RunProfile | readonly RunProfile[]): str
     }
   }
 
+  const durable = runs.flatMap((run) => durableSlices(run, clock));
   const processes: [string, Slice[]][] = [
     ["runs", runs.map((run) => runSlice(run, clock))],
     ["queue", waits],
+    ...(durable.length > 0 ? [["durable steps", durable] as [string, Slice[]]] : []),
     ...Array.from(workers, ([worker, slices]): [string, Slice[]] => [`worker ${worker}`, slices]),
   ];
   let threads = processes.length;
@@ -87,6 +89,26 @@ function runSlice(run: RunProfile, clock: Clock): Slice {
   return { name: pipeline, category: "run", start: clock(createdAt), end: clock(end), args };
 }
 
+/** A run's waits, sleeps and nodes that hold a cut, each under the one that holds it. */
+function durableSlices({ jobs, criticalPath }: RunProfile, clock: Clock): Slice[] {
+  const onPath = new Set(criticalPath.map(({ job }) => jobs[job]));
+  const slices: Slice[] = [];
+  const latest = new Map<string, Slice>();
+  // Backwards, a node comes before those inside it.
+  for (const job of jobs.toReversed()) {
+    for (const step of job.steps.filter(({ durable }) => durable).reverse()) {
+      const { index } = step;
+      const parent = enclosingPaths(step.step)
+        .flatMap((path) => [index, index.slice(0, -1)].map((outer) => latest.get(executionKey(path, outer))))
+        .find((slice) => slice !== undefined && slice.start <= clock(step.startedAt));
+      const slice = stepSlice(step, parent, onPath.has(job), clock);
+      latest.set(executionKey(step.step, index), slice);
+      slices.push(slice);
+    }
+  }
+  return slices;
+}
+
 function jobSlice(job: JobProfile, shared: object, clock: Clock): Slice {
   const { attempt, backendMs, bytesIn, bytesOut, unlisted } = job;
   const args = { ...shared, attempt, backendMs, bytesIn, bytesOut, unlisted };
@@ -99,13 +121,15 @@ function jobSlice(job: JobProfile, shared: object, clock: Clock): Slice {
   };
 }
 
-function stepSlice(step: StepProfile, parent: Slice, critical: boolean, clock: Clock): Slice {
+function stepSlice(step: StepProfile, parent: Slice | undefined, critical: boolean, clock: Clock): Slice {
   const { kind, index, attempts, error, bytesIn, bytesOut, model } = step;
   const [inputs, outputs] = [step.inputs.map(describeTensor), step.outputs.map(describeTensor)];
   const args = { critical, index, attempts, error, bytesIn, bytesOut, inputs, outputs, model };
   const [start, measured] = [clock(step.startedAt), clock(endOf(step))];
   const end =
-    measured > parent.end + ROUNDING_MICROS ? measured : Math.max(start, Math.min(measured, parent.end));
+    parent === undefined || measured > parent.end + ROUNDING_MICROS
+      ? measured
+      : Math.max(start, Math.min(measured, parent.end));
   return { name: step.step, category: kind, start, end, args, parent };
 }
 

@@ -37,6 +37,14 @@ export function logObserver(log: Log): Observer {
         };
         return write("warn", observation.type, spec, "A step failed, and is tried again.", fields);
       }
+      case "job.ended": {
+        // A wait or a sleep is a stage of its own name. Its id is left out, since a key may come from the input.
+        const { pause, stage: step, index } = observation.job;
+        if (pause !== "wait" && pause !== "sleep") return;
+        const level = pause === "wait" && spec.priority === "live" ? "info" : "debug";
+        const message = pause === "wait" ? "A step waits for an answer." : "A step sleeps.";
+        return write(level, "step.waiting", spec, message, { step, index });
+      }
       case "job.retried": {
         const fields = { stage: observation.stage, attempt: observation.attempt };
         return write("warn", observation.type, spec, "A stage lost its worker, and runs again.", fields);

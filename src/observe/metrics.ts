@@ -7,6 +7,7 @@ import { bind } from "../core/net/bind.js";
 import type { Inference, ModelCall } from "../engine/ports/inference.js";
 import type { Observation } from "../engine/ports/observer.js";
 import type { RunSpec } from "../engine/record.js";
+import { NODE_KINDS } from "../pipeline/graph.js";
 import { METRICS_TYPE, type Metrics } from "./metrics-port.js";
 
 /**
@@ -38,9 +39,12 @@ function record(to: Instruments, { pipeline, priority }: RunSpec, observation: O
   switch (observation.type) {
     case "step.ended": {
       // Not the error's code, which a step can make up.
-      const { step, error, durationMs } = observation.step;
+      const { step, kind, error, durationMs } = observation.step;
       const outcome = error === undefined ? "done" : error === "cancelled" ? error : "failed";
-      return to.steps.observe({ pipeline, step, outcome }, durationMs / 1000);
+      return (NODE_KINDS[kind] === "pause" ? to.pauses : to.steps).observe(
+        { pipeline, step, outcome },
+        durationMs / 1000,
+      );
     }
     case "job.ended": {
       const { stage, lane, readyAt, startedAt, durationMs } = observation.job;
@@ -97,6 +101,7 @@ function timeCalls(to: Instruments, inference: Inference): Inference {
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120];
 /** A job of batch priority can wait for hours. */
 const WAITS = [0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 1800, 7200, 86_400];
+const PAUSES = [1, 10, 60, 300, 1800, 7200, 28_800, 86_400, 259_200, 604_800];
 /** Gauges that are named like counters, which promtool refuses. Each is the sum of another. */
 const MISNAMED = ["handles", "requests", "resources"].map((kind) => `nodejs_active_${kind}_total`);
 
@@ -118,6 +123,13 @@ export class Instruments {
     "step",
     "outcome",
   ]);
+  /** Apart from other steps, whose latency days of waiting would drown. */
+  readonly pauses = this.#histogram(
+    "pause_duration_seconds",
+    "Time in a wait or a sleep.",
+    ["pipeline", "step", "outcome"],
+    PAUSES,
+  );
   readonly stepRetries = this.#counter("step_retries_total", "Repeats of a step that failed.", [
     "pipeline",
     "step",

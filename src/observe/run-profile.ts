@@ -6,7 +6,8 @@ import type { SourceFrame } from "../pipeline/call-stack.js";
 import { INPUT, type NodeKind } from "../pipeline/graph.js";
 import type { Manifest } from "../plan/manifest.js";
 import type { BlockOutline } from "../plan/outline.js";
-import { criticalPath, enclosingPaths, type PathSegment } from "./critical-path.js";
+import { criticalPath, type PathSegment } from "./critical-path.js";
+import { enclosingPaths } from "./step-tree.js";
 
 /**
  * Where a run's time went, for the jobs that have ended. A job that was cancelled or crashed has no profile.
@@ -31,8 +32,8 @@ export interface RunProfile {
   readonly jobs: readonly JobProfile[];
   /**
    * The chain of waits and steps that determined the run's duration, which it adds up to within about 3 ms a job. A
-   * map, branch or call is replaced by its steps, unless they took under half of its time or are unlisted. A failed
-   * run's path ends at the step that failed.
+   * node that holds others is replaced by them, unless they took under half of its time or are unlisted. A step's own
+   * time follows its model calls. A failed run's path ends at the step that failed.
    */
   readonly criticalPath: readonly PathSegment[];
   /** The nodes of the run's plan. Absent if the backend no longer has that plan. */

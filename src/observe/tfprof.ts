@@ -2,8 +2,8 @@ import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import { invalidConfig } from "../core/errors.js";
 import { getOrCreate } from "../core/util/objects.js";
 import type { JobProfile, StepProfile, TensorProfile, UnlistedSteps } from "../engine/profile.js";
-import { INPUT, isLeaf } from "../pipeline/graph.js";
-import { endOf, totalOf } from "./critical-path.js";
+import { INPUT, isLeaf, NODE_KINDS } from "../pipeline/graph.js";
+import { totalOf } from "./critical-path.js";
 import {
   type AttrValueSchema,
   ExecMemorySchema,
@@ -15,6 +15,7 @@ import {
   TupleSchema,
 } from "./gen/tfprof_pb.js";
 import type { ProfileNode, RunProfile } from "./run-profile.js";
+import { endOf, type OwnSpan, ownSpans } from "./step-tree.js";
 
 type GraphNode = Omit<ProfileNode, "kind"> & { readonly kind: string };
 type Attrs = Record<string, MessageInitShape<typeof AttrValueSchema>>;
@@ -23,11 +24,12 @@ type Attrs = Record<string, MessageInitShape<typeof AttrValueSchema>>;
  * Encodes profiles as TensorFlow's `ProfileProto` and `OpLogProto`, which `tensorboard.compat.proto.tfprof_log_pb2`
  * reads. The runs must be of one plan, and become tfprof's steps, from 0.
  *
- * - There is a node for each of the plan's, and one for `$input`.
+ * - There is a node for each of the plan's, one for `$input`, and one for each model that a step called itself.
  * - `input_shapes` and `output_shapes` are those of the first execution that had tensors, and are numbered separately
  *   from `inputs`.
- * - `cpu_execs` is elapsed time on the host, including what the step awaits. `accelerator_execs` is unset, since a
- *   reply does not say where or for how long the model ran.
+ * - `cpu_execs` is elapsed time on the host, including what the step awaits, apart from its own model calls. A wait or
+ *   a sleep has none, and its time is the attribute `paused_micros`. `accelerator_execs` is unset, since a reply does
+ *   not say where or for how long the model ran.
  * - `memory_execs` has only `output_bytes`, since steps share one heap.
  * - `float_ops`, `shape` and `allocations` are unset.
  *
@@ -99,13 +101,14 @@ export function toTfprof(profiles: RunProfile | readonly RunProfile[]): {
   return { profile: toBinary(ProfileProtoSchema, profile), opLog: toBinary(OpLogProtoSchema, opLog) };
 }
 
-/** If the plan is gone, the graph has the steps that ran, and no edges. */
+/** If the plan is gone, the graph has only the steps that ran, and no edges. */
 function graphOf(runs: readonly RunProfile[]): GraphNode[] {
   const planned = runs.find(({ nodes }) => nodes)?.nodes;
-  if (planned) return [{ step: INPUT, kind: "input", reads: [], declaredAt: [] }, ...planned];
-  const steps = runs.flatMap(({ jobs }) => jobs.flatMap((job) => job.steps));
-  const kinds = new Map(steps.map(({ step, kind }) => [step, kind]));
-  return Array.from(kinds, ([step, kind]) => ({ step, kind, reads: [], declaredAt: [] }));
+  const listed = planned ? [{ step: INPUT, kind: "input", reads: [], declaredAt: [] }, ...planned] : [];
+  const graph = new Map(listed.map((node): [string, GraphNode] => [node.step, node]));
+  for (const { step, kind } of runs.flatMap(({ jobs }) => jobs.flatMap((job) => job.steps)))
+    getOrCreate(graph, step, () => ({ step, kind, reads: [], declaredAt: [] }));
+  return [...graph.values()];
 }
 
 function shapesOf(tensors: readonly TensorProfile[]): Record<number, MessageInitShape<typeof TupleSchema>> {
@@ -128,6 +131,7 @@ function attrsOf(activities: readonly Activity[]): Attrs {
     max_batch_size: most(executions.map(({ model }) => model?.batchSize ?? 0)),
     max_attempts: most(executions.map(({ attempts }) => attempts)),
     max_input_bytes: most(executions.map(({ bytesIn }) => bytesIn)),
+    paused_micros: micros(totalOf(executions.filter(({ kind }) => NODE_KINDS[kind] === "pause"))),
     unlisted_micros: micros(totalOf(activities.flatMap(({ unlisted }) => unlisted))),
   });
 }
@@ -164,17 +168,21 @@ class Numbering {
 interface Activity {
   readonly executions: (StepProfile & { readonly worker: string })[];
   readonly unlisted: UnlistedSteps[];
-  /** A spread map is not a step of any job. These are the jobs that ran it. */
+  readonly own: (OwnSpan & { readonly worker: string })[];
+  /** In a profile from before child plans, a spread map is not a step of any job. These are the jobs that ran it. */
   readonly spread: JobProfile[];
 }
 
 function activityByStep(jobs: readonly JobProfile[]): Map<string, Activity> {
   const activities = new Map<string, Activity>();
   const of = (step: string): Activity =>
-    getOrCreate(activities, step, () => ({ executions: [], unlisted: [], spread: [] }));
-  const spreadStages = new Set(jobs.filter(({ part }) => part !== undefined).map(({ stage }) => stage));
+    getOrCreate(activities, step, () => ({ executions: [], unlisted: [], own: [], spread: [] }));
+  const spreadStages = new Set(
+    jobs.filter(({ task, part }) => task === undefined && part !== undefined).map(({ stage }) => stage),
+  );
   for (const job of jobs) {
     for (const step of job.steps) of(step.step).executions.push({ ...step, worker: job.worker });
+    for (const span of ownSpans(job)) of(span.of.step).own.push({ ...span, worker: job.worker });
     for (const sum of job.unlisted) of(sum.step).unlisted.push(sum);
     if (spreadStages.has(job.stage)) of(job.stage).spread.push(job);
   }
@@ -182,7 +190,7 @@ function activityByStep(jobs: readonly JobProfile[]): Map<string, Activity> {
 }
 
 function execProfileOf(
-  { executions, unlisted, spread }: Activity,
+  { executions, unlisted, own, spread }: Activity,
   deviceOf: (worker: string) => string,
 ): ExecProfile {
   const spans = [...executions, ...spread];
@@ -198,15 +206,14 @@ function execProfileOf(
     if (end > exec.latestEndMicros) exec.latestEndMicros = end;
   }
   // tfprof adds the time of a node to that of the scope around it, so one that holds others has none of its own.
-  for (const step of executions.filter(isLeaf)) {
-    const [start, end] = [micros(step.startedAt), micros(endOf(step))];
-    const { times } = (exec.cpuExecs[deviceOf(step.worker)] ??= create(ExecTimeSchema));
+  for (const span of own) {
+    const [start, end] = [micros(span.startedAt), micros(endOf(span))];
+    const { times } = (exec.cpuExecs[deviceOf(span.worker)] ??= create(ExecTimeSchema));
     times.push(create(TupleSchema, { int64Values: [start, end - start] }));
-    if (step.error === undefined) {
-      exec.memoryExecs.push(
-        create(ExecMemorySchema, { memoryMicros: end, outputBytes: BigInt(step.bytesOut) }),
-      );
-    }
+  }
+  for (const step of executions.filter((each) => isLeaf(each) && each.error === undefined)) {
+    const memory = { memoryMicros: micros(endOf(step)), outputBytes: BigInt(step.bytesOut) };
+    exec.memoryExecs.push(create(ExecMemorySchema, memory));
   }
   return exec;
 }

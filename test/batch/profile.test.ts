@@ -14,6 +14,7 @@ import { all, numbers, numeric, open } from "./support.js";
 const call = (step, startedAt, durationMs, more = {}) => ({
   step,
   kind: "step",
+  index: [],
   startedAt,
   durationMs,
   blockingMs: 0,

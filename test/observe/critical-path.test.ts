@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { plan } from "../../src/index.js";
-import { criticalPath, endOf, totalOf } from "../../src/observe/critical-path.js";
+import { criticalPath, totalOf } from "../../src/observe/critical-path.js";
+import { endOf } from "../../src/observe/step-tree.js";
 import { forRandomProfiles, job, step } from "./support.js";
 
 const full = import.meta.env.MODE === "full";
@@ -17,11 +17,11 @@ function pathOf(jobs, stages = chainOf("a"), endedAt = endOf(jobs.at(-1))): stri
 }
 
 it("is a real chain, as long as its run, in random graphs", { timeout: 300_000 }, async () => {
-  const seen = { failed: 0, spread: 0, nested: 0, offPath: 0 };
+  const seen = { failed: 0, spread: 0, nested: 0, offPath: 0, durable: 0, pauses: 0 };
   const numRuns = full ? 1000 : 60;
   await forRandomProfiles(
     numRuns,
-    ({ jobs, criticalPath, createdAt, endedAt, status, nodes }, definition) => {
+    ({ jobs, criticalPath, createdAt, endedAt, status, nodes }, _, openers) => {
       const onPath = criticalPath.filter(({ kind }) => kind === "queue").map(({ job }) => job);
       expect(onPath.at(-1)).toBe(jobs.length - 1);
       expect(onPath[0]).toBe(0);
@@ -30,21 +30,20 @@ it("is a real chain, as long as its run, in random graphs", { timeout: 300_000 }
       const slack = 3 * (onPath.length + 1);
       expect(Math.abs(totalOf(criticalPath) - (endedAt - createdAt))).toBeLessThanOrEqual(slack);
 
-      const plans = [true, false].map((fuse) => plan(definition, { fuse }).stages);
       for (const [position, at] of onPath.slice(1).entries()) {
         const [before, after] = [jobs[onPath[position]], jobs[at]];
         expect(onPath[position]).toBeLessThan(at);
-        const waits = (stages) =>
-          stages
-            .find(({ name }) => name === after.stage)
-            ?.after.some((one) => stages[one].name === before.stage);
-        expect(after.part === undefined ? plans.some(waits) : before.stage === after.stage).toBe(true);
+        // An item may be opened by the start of another.
+        if (typeof after.part !== "number" || after.part === 0)
+          expect(before.task).toBe(openers.get(after.task));
       }
 
       const links = criticalPath.filter(({ kind }) => kind === "step");
       const steps = links.map(({ job, step }) => jobs[job].steps[step]);
       for (const [at, link] of links.entries()) {
         expect(nodes.map(({ step }) => step)).toContain(steps[at].step);
+        // A node that failed by itself comes after the steps inside it.
+        if (link.durationMs === 0 && steps[at].error) continue;
         const previous = links[at - 1]?.job === link.job ? steps[at - 1] : undefined;
         if (previous)
           expect(previous.startedAt + links[at - 1].durationMs).toBeLessThan(steps[at].startedAt + 0.01);
@@ -52,6 +51,18 @@ it("is a real chain, as long as its run, in random graphs", { timeout: 300_000 }
         if (steps[at].after) expect(`${previous.step}/`.startsWith(`${steps[at].after}/`)).toBe(true);
       }
       if (status === "failed") expect(steps.at(-1).error).toBe("step_failed");
+
+      // Each wait and sleep on the path ends in the next job, or is stopped.
+      for (const [position, at] of onPath.slice(0, -1).entries()) {
+        const { pause, stage } = jobs[at];
+        const next = jobs[onPath[position + 1]];
+        if ((pause !== "wait" && pause !== "sleep") || typeof next.part === "number") continue;
+        expect(next.steps).toContainEqual(
+          expect.objectContaining({ step: stage, kind: pause, durable: true }),
+        );
+        seen.pauses++;
+      }
+      if (onPath.some((at) => jobs[at].task.includes("/"))) seen.durable++;
 
       if (status === "failed") seen.failed++;
       if (onPath.some((at) => typeof jobs[at].part === "number")) seen.spread++;

@@ -51,9 +51,11 @@ const measure = script<Reply>(
 local prefix, now = ARGV[1], tonumber(ARGV[2])
 local oldest = { live = now, batch = now }
 local function sampleJob(id)
-  local added, priority = unpack(redis.call('HMGET', prefix .. id, 'timestamp', 'priority'))
+  local added, priority, options = unpack(redis.call('HMGET', prefix .. id, 'timestamp', 'priority', 'opts'))
   local kind = (tonumber(priority) or 0) < ${PRIORITY.batch[0]} and 'live' or 'batch'
-  oldest[kind] = math.min(oldest[kind], tonumber(added) or now)
+  -- The job of a sleep has waited only since it was due.
+  local delay = tonumber(string.match(options or '', '"delay":(%d+)') or 0)
+  oldest[kind] = math.min(oldest[kind], (tonumber(added) or now) + delay)
   return kind
 end
 local function sampleJobs(ids) for _, id in ipairs(ids) do sampleJob(id) end end

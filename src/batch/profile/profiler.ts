@@ -5,6 +5,7 @@ import { unlessAborted } from "../../core/util/async.js";
 import { mapValues } from "../../core/util/objects.js";
 import type { ModelCounters, ServerStatistics } from "../../engine/ports/inference.js";
 import { decodeProfile, PROFILED_ITEMS } from "../../engine/profile.js";
+import { duration } from "../../observe/labels.js";
 import type { BatchRuntime } from "../batch.js";
 import type { BatchOptions } from "../types.js";
 import { findBottleneck } from "./bottleneck.js";
@@ -13,7 +14,7 @@ import type { BatchProfile, ModelUsage, SubmitterUsage } from "./types.js";
 
 const NO_TRITON =
   "Triton's statistics are missing, so a model's time includes the wire. Give the workers' Triton with --triton, or the runtime's triton option.";
-const PARTIAL = `Only a spread map's first ${PROFILED_ITEMS} items keep a profile, so the counts for a run are too low.`;
+const PARTIAL = `Only about the first ${PROFILED_ITEMS} items of a spread map, or rounds of a loop, keep a profile, so the counts for a run are too low.`;
 
 /** Profiles one call of a batch. What it cannot read becomes a note, and never fails the batch. */
 export class Profiler {
@@ -84,6 +85,8 @@ export class Profiler {
     const notes = [
       this.#unread && `Some profiles could not be read. ${this.#unread}`,
       totals.partial && PARTIAL,
+      totals.pausedMs > 0 &&
+        `A run's waits and sleeps took ${duration(totals.pausedMs / totals.runs)} on average. They hold no worker, but the run keeps its place in --window.`,
       models.length > 0 && statistics === undefined && NO_TRITON,
       ...Array.from(
         statistics?.failures ?? [],

@@ -2,7 +2,9 @@
 
 import { getOrCreate } from "../../core/util/objects.js";
 import { type JobProfile, PROFILED_ITEMS, type StepProfile } from "../../engine/profile.js";
-import { isLeaf } from "../../pipeline/graph.js";
+import { isAmongFirst } from "../../engine/task-id.js";
+import { enclosingPaths, ownSpans } from "../../observe/step-tree.js";
+import { isLeaf, NODE_KINDS } from "../../pipeline/graph.js";
 import type { LaneUsage, StepUsage } from "./types.js";
 
 /** After a job's record come its commit and BullMQ's call to finish it. If a job follows, a third queues that. */
@@ -51,8 +53,10 @@ export class RequestSums {
 /** Adds up the profiles of some runs. */
 export class Totals {
   runs = 0;
-  /** Whether a spread map had more items than keep a profile. */
+  /** Whether a map or a loop had more jobs than keep a profile. */
   partial = false;
+  /** The sum of the waits and sleeps. */
+  pausedMs = 0;
   readonly models = new Map<string, RequestSums>();
   readonly #lanes = new Map<string, LaneSums>();
   readonly #steps = new Map<string, StepSums>();
@@ -118,7 +122,13 @@ export class Totals {
     sums.loop += job.loopMs ?? 0;
     this.#first = Math.min(this.#first, job.startedAt);
     this.#last = Math.max(this.#last, job.startedAt + job.durationMs);
-    this.partial ||= job.part === PROFILED_ITEMS - 1;
+    if (typeof job.part === "number")
+      this.partial ||= !isAmongFirst(
+        { index: [...(job.index?.slice(0, -1) ?? []), job.part + 1] },
+        PROFILED_ITEMS,
+      );
+    for (const { kind, durationMs } of job.steps)
+      if (NODE_KINDS[kind] === "pause") this.pausedMs += durationMs;
   }
 
   #addSteps(job: JobProfile): void {
@@ -161,10 +171,10 @@ export class Totals {
 }
 
 /** Divides a job's time among its steps. Those that overlap, as a map's items do, share each moment equally. */
-export function ownTimes({ steps, unlisted, durationMs, backendMs }: JobProfile): Map<string, number> {
-  const edges = steps
-    .filter(isLeaf)
-    .flatMap(({ step, startedAt, durationMs }) => [
+export function ownTimes(job: JobProfile): Map<string, number> {
+  const { unlisted, durationMs, backendMs } = job;
+  const edges = ownSpans(job)
+    .flatMap(({ of: { step }, startedAt, durationMs }) => [
       { step, time: startedAt, change: 1 },
       { step, time: startedAt + durationMs, change: -1 },
     ])
@@ -189,5 +199,13 @@ export function ownTimes({ steps, unlisted, durationMs, backendMs }: JobProfile)
   const inRest = rest.reduce((sum, each) => sum + each.durationMs, 0);
   const left = Math.min(inRest, Math.max(0, durationMs - backendMs - covered));
   for (const each of rest) add(each.step, (left * each.durationMs) / inRest);
+  // A step's own time still holds those of its model calls that are not listed.
+  for (const { step, durationMs } of rest) {
+    const [caller = ""] = enclosingPaths(step);
+    if (!own.has(caller)) continue;
+    const moved = Math.min(durationMs, own.get(caller) as number);
+    add(caller, -moved);
+    add(step, moved);
+  }
   return own;
 }

@@ -8,7 +8,15 @@ import { drawColumns, inline } from "./terminal.js";
 
 const HEAD = ["", "TIME", "SHARE", "", "IN", "OUT", "BATCH", "TRIES", "SHAPES"];
 const NUMBER_COLUMNS = [1, 2, 4, 5, 6, 7];
-const NAMES = { queue: "queue wait", backend: "backend", other: "other", unrecorded: "not recorded" };
+const NAMES = {
+  queue: "queue wait",
+  backend: "backend",
+  wait: "wait for an answer",
+  sleep: "sleep",
+  backoff: "backoff",
+  other: "other",
+  unrecorded: "not recorded",
+};
 const BAR_WIDTH = 12;
 const EIGHTHS = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 const PARTS_NAMED = 3;
@@ -51,9 +59,12 @@ function longest(parts: readonly Part[], whole: number): string {
   return `Longest on the critical path: ${named.join(", ")}`;
 }
 
-/** A section for each job. Repeats share a row: the items of a map, and the jobs of a spread one. */
+/** A section for each job. Repeats share a row: the items of a map, the rounds of a loop, and their jobs. */
 function drawTable(parts: readonly Part[], whole: number): string[] {
-  const sections = groupBy(parts, ({ job }) => `${typeof job.part} ${job.stage}`).map((section) => ({
+  const sections = groupBy(
+    parts,
+    ({ job }) => `${typeof job.part === "string" ? job.part : typeof job.part} ${job.stage}`,
+  ).map((section) => ({
     heading: headingOf(section),
     rows: groupBy(section, ({ kind, name }) => `${kind} ${name}`).map((same) => rowOf(same, whole)),
   }));

@@ -2,6 +2,7 @@
  * Runs the nodes that hold a cut, with the same meaning that interpreter.ts gives them in memory. One task enters the node
  * and opens its children. The task that finishes or fails a child decides what follows, in its own commit.
  */
+import type { ErrorCode } from "../../core/errors.js";
 import type { ItemResult } from "../../pipeline/context.js";
 import type { MapDetail, Node } from "../../pipeline/graph.js";
 import { slotsOf } from "../../pipeline/ref.js";
@@ -16,6 +17,7 @@ import {
   type Frame,
   fill,
   finishStage,
+  loadIfStored,
   loadValues,
   NO_VALUES,
   nodeAt,
@@ -51,6 +53,7 @@ const SPREAD_CONCURRENCY = 1000;
 
 /** What a node keeps while its children run. */
 interface NodeState {
+  /** Of its first try. */
   readonly startedAt: number;
   /** Of a map. */
   readonly width?: number;
@@ -76,7 +79,8 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
   const { task } = scope;
   const node = nodeAt(position);
   const site = siteOf(node, scope, position.tries);
-  const startedAt = task.claim.readyAt;
+  const since = task.claim.readyAt;
+  const startedAt = position.tries === 1 ? since : await startOf(position, scope);
   if (position.tries === 1) logStep(site, { type: "step.started" });
   await fill(position, scope, slotsOf(node.args));
   const entry = task.recorder.entry(site.step, node.kind, scope.index);
@@ -89,10 +93,11 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
   const { values, advance } = begun.changes;
   const state = encodeStored({ ...begun.state, startedAt }, `The args of step "${site.step}"`, site.step);
   const { timeout } = node.options;
-  const until = startedAt + Math.ceil(timeout ?? Number.POSITIVE_INFINITY);
+  const until = since + Math.ceil(timeout ?? Number.POSITIVE_INFINITY);
   const timers = Number.isSafeInteger(until)
-    ? [openAt(task.spec, `${position.path}.timeout`, { since: startedAt, until })]
+    ? [openAt(task.spec, `${position.path}.timeout`, { since, until })]
     : [];
+  if (node.kind === "wait" || node.kind === "sleep") task.recorder.pause = node.kind;
   return {
     values: new Map([...values, [stateKey(position), state]]),
     advance: { ...advance, open: [...(advance.open ?? []), ...timers] },
@@ -153,7 +158,9 @@ export async function joinNode(position: Position, scope: Scope): Promise<Change
   if (node.kind === "sleep") return completeNode(position, await endSleep(position, scope), startedAt, scope);
   if (node.kind === "wait") {
     const ended = await endWait(node, position, scope);
-    return "value" in ended ? completeNode(position, ended.value, startedAt, scope) : ended;
+    if ("value" in ended) return completeNode(position, ended.value, startedAt, scope);
+    scope.task.recorder.pause = "wait";
+    return ended;
   }
   const keys = Array.from({ length: isRead(position) ? width : 0 }, (_, index) => childKey(position, index));
   return completeNode(
@@ -211,6 +218,24 @@ async function loadState(position: Position, { task }: TaskScope): Promise<NodeS
   return (await loadValues([stateKey(position)], task))[0] as NodeState;
 }
 
+/** A node that fails as it is entered has no state yet, and a time is not worth failing for. */
+async function startOf(position: Position, { task }: TaskScope): Promise<number> {
+  const [stored] = await loadIfStored([stateKey(position)], task).catch(() => []);
+  return (stored?.value as NodeState | undefined)?.startedAt ?? task.claim.readyAt;
+}
+
+function recordEnd(position: Position, startedAt: number, { task }: TaskScope, error?: ErrorCode): void {
+  task.recorder.endDurable({
+    step: stepAt(position),
+    kind: nodeAt(position).kind,
+    index: position.frame.index,
+    // The node may have begun in the run that this one retries.
+    startedAt: Math.max(startedAt, task.spec.createdAt),
+    attempts: position.tries,
+    error,
+  });
+}
+
 async function completeNode(
   position: Position,
   value: unknown,
@@ -223,11 +248,13 @@ async function completeNode(
   logSkipped(scope, skipped);
   await logCompleted(node, siteOf(node, scope, position.tries), value, scope.task.recorder.now() - startedAt);
   scope.table.publish(node.path, value);
-  return finishStage(position, scope.table, position.path);
+  const changes = finishStage(position, scope.table, position.path);
+  recordEnd(position, startedAt, scope);
+  return changes;
 }
 
 /** Passes a child plan's failure to the node that opened it. Throws it at the top level. */
-export function failFrame(frame: Frame, error: unknown, outer: TaskScope): Changes {
+export async function failFrame(frame: Frame, error: unknown, outer: TaskScope): Promise<Changes> {
   const { parent } = frame;
   if (parent === undefined) throw error;
   const node = nodeAt(parent);
@@ -241,18 +268,27 @@ export function failFrame(frame: Frame, error: unknown, outer: TaskScope): Chang
 }
 
 /** Tries a node again, under a new path, or fails the frame that it is in. */
-export function failNode(position: Position, thrown: unknown, outer: TaskScope): Changes {
+export async function failNode(position: Position, thrown: unknown, outer: TaskScope): Promise<Changes> {
   const { frame, stage, tries, path } = position;
   const node = nodeAt(position);
   const error = attributeToStep(thrown, node, stepAt(position));
   const pause = logFailure(node, scopeOfNode(position, outer), tries, error);
-  if (pause === undefined) return failFrame(frame, error, outer);
+  const startedAt = await startOf(position, outer);
+  if (pause === undefined) {
+    recordEnd(position, startedAt, outer, error.code);
+    return failFrame(frame, error, outer);
+  }
+  if (pause > 0) outer.task.recorder.pause = "backoff";
   const task = stagePath(frame.path, stage.index, tries + 1);
   const since = Math.floor(outer.task.recorder.now());
   const open = [
     pause === 0 ? { task } : openAt(outer.task.spec, task, { since, until: since + Math.ceil(pause) }),
   ];
-  return { values: NO_VALUES, advance: { close: path, open } };
+  const state = encodeStored({ startedAt } satisfies NodeState, "A node's state", undefined);
+  return {
+    values: new Map([[stateKey({ ...position, path: task }), state]]),
+    advance: { close: path, open },
+  };
 }
 
 /** A node's own events are stored only with a commit, since no `stage.retried` supersedes them. */

@@ -16,19 +16,11 @@ import type { StepHost, TaskContext } from "../interpret/step.js";
 import { retryWhileUnavailable } from "../outage.js";
 import type { Connection } from "../ports/backend.js";
 import { type Claim, INPUT_KEY, type TaskChanges, type TaskReport } from "../ports/run-store.js";
-import { encodeProfile, type JobProfile, PROFILED_ITEMS } from "../profile.js";
-import type { JobRecorder, LoopClock } from "../profile-recorder.js";
+import { encodeProfile, isProfiled, type JobProfile } from "../profile.js";
+import { type JobRecorder, type LoopClock, readyTime } from "../profile-recorder.js";
 import { deadlineOf, type ModelVersion, RESOURCE_PREFIX, type RunSpec } from "../record.js";
 import { applyChanges, closingCommit, deadlineError, endOf, requeue } from "../run/lifecycle.js";
-import {
-  END_TASK,
-  FIRST_TASK,
-  isAmongFirst,
-  laneOf,
-  parseStageTask,
-  placeOf,
-  type TaskPlace,
-} from "../task-id.js";
+import { END_TASK, FIRST_TASK, laneOf, parseStageTask, placeOf, type TaskPlace } from "../task-id.js";
 import { JobSpan } from "../tracing.js";
 import { EventWriter } from "./event-writer.js";
 import { MAX_LONE_CRASHES } from "./isolation.js";
@@ -238,20 +230,22 @@ export class ClaimedTask implements TaskContext {
   }
 
   async #close(outcome: Closed["outcome"]): Promise<Closed> {
-    const { crashes, readyAt } = this.claim;
+    const { crashes, lease } = this.claim;
     const { worker, keepsProfiles } = this.host;
     const log = await this.recorder.waitForBackend(() => this.events.close());
     const { stage, part, index, startsRepeat } = this.#place;
     const job = this.recorder.close({
       stage: stage?.name ?? "",
+      task: lease.task,
       part: startsRepeat ? index.at(-1) : part === "whole" ? undefined : part,
       index: index.length > 0 ? index : undefined,
       lane: stage?.lane ?? "",
       worker,
       attempt: crashes + 1,
-      readyAt,
+      readyAt: readyTime(this.claim),
     });
-    const isKept = keepsProfiles && (isAmongFirst(this.#place, PROFILED_ITEMS) || outcome === "failed");
+    this.#tracing.traceDurable(job);
+    const isKept = keepsProfiles && (isProfiled(job) || outcome === "failed");
     const profile = isKept ? encodeProfile(job) : undefined;
     const { build } = this.#plan;
     return { job, outcome, report: { log, models: [...this.models.values()], profile, build } };

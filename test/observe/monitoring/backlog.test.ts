@@ -52,6 +52,16 @@ describeBackends("a queue with no worker", (fresh) => {
     },
   );
 
+  it("takes the age of a sleep's job from when it was due", async ({ skip }) => {
+    const backend = fresh();
+    skip(backend.name !== "redis");
+    const { jobs, pass } = queueOn(backend);
+    const ticket = { runId: crypto.randomUUID(), task: "1.join", generation: 0 };
+    await jobs.add([{ queue, ticket, priority: "live", continues: true, notBefore: pass(0) + 40_000 }]);
+    pass(41_000);
+    expect(await jobs.count(queue)).toMatchObject({ live: 1, liveAgeMs: 1000 });
+  });
+
   // In memory a timer moves such a job on.
   it("counts a job that its last worker gave back as waiting, once it is due", async ({ skip }) => {
     const backend = fresh();

@@ -13,7 +13,7 @@ const ASSUMED: Record<string, string> = {
   "durable.md":
     "p, z, TensorlaneError, photo, photos, photo as selfie, photo as passport, amount, classify, detectFaces, yunet, charge, runtime, run, askModerator, draw",
   "errors.md": "TensorlaneError",
-  "faces.md": "p, photoInput as input, foundFaces as faces, runtime",
+  "faces.md": "p, image, photoInput as input, foundFaces as faces, runtime",
   "http.md": "image, createClient, gatewayClient as client, faces, url, id, token, draw",
   "observing.md": "runtime, run, createWorker, pipelines, backend",
   "pipelines.md":
@@ -88,5 +88,11 @@ it("has no other script blocks than those that are meant to be plain JavaScript"
       .map(() => basename(page.path)),
   );
   // Other tests run those of pipelines.md and serverless.md.
-  expect(unchecked).toEqual(["observing.md", "pipelines.md", "serverless.md", "serverless.md"]);
+  expect(unchecked).toEqual([
+    "observing.md",
+    "pipelines.md",
+    "pipelines.md",
+    "serverless.md",
+    "serverless.md",
+  ]);
 });

@@ -78,7 +78,7 @@ export class Load {
         story.followed.push(event);
         this.events.add(event.type);
         if (story.cancelled !== undefined) continue;
-        const wait = event.type === "step.waiting" && [ASK, EARLY].includes(event.step) && event.wait;
+        const wait = event.type === "step.waiting" && event.step === ASK && event.wait;
         if (event.seq === cancelAt || (wait && cancelsWait))
           story.cancelled = await this.#insist("cancel", () => run.cancel());
         else if (wait) await this.#settle(run, story, wait, dice(1, 1000));
@@ -91,7 +91,7 @@ export class Load {
     return story;
   }
 
-  /** A run that has moved logs its waits again, and gets no second answer. */
+  /** A run that has moved logs again each wait that was open, which gets no second answer. */
   async #settle(run: RunHandle, story: Story, wait: string, value: number): Promise<void> {
     if (!story.answers.has(wait)) {
       if (!this.holdsAnswer) {

@@ -25,7 +25,7 @@ function find<Type extends RunEvent["type"]>(
   { followed }: Story,
   type: Type,
   step: string,
-  index?: number[],
+  index?: readonly number[],
 ): (RunEvent & { type: Type }) | undefined {
   return followed.find(
     (event): event is RunEvent & { type: Type } =>
@@ -51,6 +51,12 @@ export function* auditNested(story: Story, output: unknown): Generator<string> {
   )
     yield `wrong output: ${JSON.stringify(output)}`;
   if (story.answers.size !== width * ROUNDS.length + 1) yield `it took ${story.answers.size} answers`;
+  for (const event of story.followed) {
+    if (event.type !== "step.waiting") continue;
+    const answered = event.step === ASK ? find(story, "step.completed", ASK, event.index) : undefined;
+    if (event.wait === EARLY || (answered && answered.seq < event.seq))
+      yield `wait ${event.wait} was asked again`;
+  }
 
   // A run that moves keeps its times, so the first of each event counts. The wait and the sleep each last `nap`.
   const dozedAt = find(story, "step.completed", "rest/doze")?.value as number;
@@ -70,10 +76,7 @@ export function nestedEvents({ width }: Story["input"]): string[] {
     ...OTHER_STEPS.flatMap((step) => [`step.started ${step}`, `step.completed ${step}`]),
     ...["rest/ignored", "rest/nap"].map((step) => `step.waiting ${step}`),
     ...["step.retried rescue/try", "step.failed rescue/try"],
-    ...rounds.flatMap((at) => [
-      `step.waiting ${ASK} ${at}`,
-      ...ROUND_STEPS.map((step) => `step.completed ${step} ${at}`),
-    ]),
+    ...rounds.flatMap((at) => ROUND_STEPS.map((step) => `step.completed ${step} ${at}`)),
   ];
 }
 

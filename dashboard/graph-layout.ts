@@ -15,11 +15,19 @@ const SIZES = {
   stageHead: 76,
   letter: 7.6,
   smallLetter: 0.82,
-  note: 70,
+  note: 58,
   kind: 54,
   sign: 22,
   narrowest: 124,
   widest: 260,
+};
+
+/** Where the room beside a caption is not `SIZES.note`. A step's note replaces its caption. */
+const NOTE_WIDTHS: Partial<Record<NodeDescription["kind"], number>> = {
+  step: 0,
+  loop: 140,
+  wait: 100,
+  sleep: 100,
 };
 
 export interface Size {
@@ -131,7 +139,8 @@ function fit<Item extends Size>(
 function measure(node: NodeDescription, view: View, stage: NumberedStage | undefined): NodeBox & Size {
   const name = widthOf(nameOf(node.path));
   const caption =
-    widthOf(captionOf(node)) * SIZES.smallLetter + (view.hasStates && node.kind !== "step" ? SIZES.note : 0);
+    widthOf(captionOf(node)) * SIZES.smallLetter +
+    (view.hasStates ? (NOTE_WIDTHS[node.kind] ?? SIZES.note) : 0);
   const signs = [view.hasStates, node.checkpoint, node.blocks].filter(Boolean).length;
   const icons = SIZES.kind + signs * SIZES.sign;
   if (node.blocks === undefined || view.folded.includes(node.path)) {

@@ -12,7 +12,7 @@ import { href } from "../route.js";
 import { RECENT_EVENTS } from "../run/log.js";
 import { RunGraph } from "../run/run-graph.js";
 import { RunWaits } from "../run/run-waits.js";
-import { type RunView, useRun } from "../run/use-run.js";
+import { openPauses, type RunView, useRun } from "../run/use-run.js";
 import { CriticalPath, Legend, Waterfall } from "../run/waterfall.js";
 import { useClock } from "../ui/clock.js";
 import { Icon } from "../ui/icon.js";
@@ -86,7 +86,13 @@ function Body({
         <Loaded query={run.profile} what="the profile">
           {(profile) => (
             <>
-              <Waterfall run={info} profile={profile} executions={run.executions} now={now} />
+              <Waterfall
+                run={info}
+                profile={profile}
+                executions={run.executions}
+                pauses={openPauses(run, now)}
+                now={now}
+              />
               <CriticalPath profile={profile} />
             </>
           )}

@@ -55,7 +55,7 @@ export class RunLog {
     const { stage, step, index = [], seq } = event;
     if (seq < this.restartedAt) return true;
     if (this.#retries.size === 0) return false;
-    const retried = keysAround([`stage ${stage}`, ...enclosingPaths(step), step], index);
+    const retried = [...keysAround([`stage ${stage}`], index), ...keysHolding(step, index)];
     return retried.some((key) => (this.#retries.get(key) ?? 0) > seq);
   }
 }
@@ -98,12 +98,17 @@ function enclosingPaths(step: string): string[] {
   return names.slice(1).map((_, depth) => names.slice(0, depth + 1).join("/"));
 }
 
+/** The key of an execution, and of each that it may be inside. */
+export function keysHolding(step: string, index: readonly number[] = []): string[] {
+  return keysAround([...enclosingPaths(step), step], index);
+}
+
 /** Each name, with each start of the index. */
 function keysAround(names: readonly string[], index: readonly number[]): string[] {
   const starts = [[], ...index.map((_, depth) => index.slice(0, depth + 1))];
   return names.flatMap((name) => starts.map((start) => keyOf(name, start)));
 }
 
-function keyOf(name: string, index: readonly number[] = []): string {
+export function keyOf(name: string, index: readonly number[] = []): string {
   return `${name}[${index.join()}]`;
 }

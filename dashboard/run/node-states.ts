@@ -9,7 +9,7 @@ import type { NodeState } from "../graph.js";
 import { allNodes } from "../graph-layout.js";
 import type { State } from "../ui/states.js";
 import type { Execution } from "./log.js";
-import type { RunView } from "./use-run.js";
+import { openPauses, type RunView } from "./use-run.js";
 
 const UNDER_WAY: readonly State[] = ["running", "waiting", "sleeping"];
 
@@ -19,34 +19,33 @@ interface Context {
   readonly isRepeated: boolean;
   /** Whether the profile has all its executions. */
   readonly isCounted: boolean;
+  /** Whether it leaves out the later items or rounds. */
+  readonly isCapped: boolean;
 }
 
 export function nodeStates(plan: PlanDescription, run: RunView, now: number): Map<string, NodeState> {
-  const { log, info, profile, waits } = run;
+  const { log, info, profile } = run;
   const executionsOf = Map.groupBy(run.executions, ({ last }) => last.step);
   const jobs = profile.data?.jobs ?? [];
   const counts = countExecutions(jobs);
   const isResumed = info.data?.retryOf !== undefined || log.restartedAt > 0;
   const reused = new Set(isResumed ? reusedNodes(plan.nodes, plan.stages, executionsOf) : []);
-  // Inside a map or loop, nothing is logged when a wait is answered.
-  const listed = waits.data?.next === undefined && new Set(waits.data?.waits.map(({ id }) => id));
-  const isOpen = ({ last, stoppedAt }: Execution): boolean =>
-    last.type === "step.waiting" &&
-    stoppedAt === undefined &&
-    (last.wait !== undefined && listed ? listed.has(last.wait) : last.until > now);
+  const pauses = openPauses(run, now);
   const states = new Map<string, NodeState>();
 
-  const visit = (node: NodeDescription, { parent, isRepeated, isCounted }: Context): NodeState => {
+  const visit = (node: NodeDescription, around: Context): State => {
+    const { parent, isRepeated, isCounted, isCapped } = around;
     const { path, kind } = node;
     const own = executionsOf.get(path) ?? [];
     const inside = allNodes(node.blocks?.flat() ?? []);
     const within = [...own, ...inside.flatMap((inner) => executionsOf.get(inner.path) ?? [])];
     const hasBegun = within.length > 0 || [node, ...inside].some((one) => counts.has(one.path));
-    const open = log.ending ? [] : within.filter(isOpen);
+    const open = within.filter((execution) => pauses.has(execution));
 
     let { state, note } = isRepeated
       ? fromItems(own, counts.get(path) ?? 0, open.length, parent as State)
       : fromEvents(own[0], now);
+    if (isCapped && note?.startsWith("×")) note += "+";
     if (isRepeated && !hasBegun && (isCounted || parent !== "running"))
       state = isCounted && parent === "succeeded" ? "skipped" : parent === "succeeded" ? parent : "pending";
     // A retry resumes inside a node without entering it.
@@ -64,13 +63,13 @@ export function nodeStates(plan: PlanDescription, run: RunView, now: number): Ma
     const pause = open.some(({ last }) => "wait" in last) ? "waiting" : open.length > 0 && "sleeping";
     // Nothing says which steps of an item or round are running, so with a pause open none is shown to be.
     if (pause && (isRepeated || repeats) && state !== "failed" && state !== "cancelled") state = pause;
-    const context = { parent: state, isRepeated: isRepeated || repeats, isCounted };
-    const inner = (node.blocks?.flat() ?? []).map((child) => visit(child, context).state);
+    const context = { ...around, parent: state, isRepeated: isRepeated || repeats };
+    const inner = (node.blocks?.flat() ?? []).map((child) => visit(child, context));
     if (pause && state === "running" && !inner.includes("running")) state = pause;
     if (kind === "loop" && !isRepeated)
-      note = [roundsOf(path, within, jobs), note].filter(Boolean).join(" · ");
+      note = [roundsOf(node, state, within, jobs), note].filter(Boolean).join(" · ");
     states.set(path, { state, note });
-    return { state };
+    return state;
   };
   for (const node of plan.nodes) {
     const stage = plan.stages.find(({ nodes }) => nodes.includes(node.path));
@@ -79,6 +78,7 @@ export function nodeStates(plan: PlanDescription, run: RunView, now: number): Ma
     const isJoined = jobs.some((job) => job.stage === stage?.name && job.part === "join");
     visit(node, {
       isRepeated: false,
+      isCapped: jobs.some((job) => isPartOf(job.stage, node) && job.index?.includes(PROFILED_ITEMS - 1)),
       isCounted: isRecorded || isJoined || isFinal(profile.data?.status ?? ""),
     });
   }
@@ -131,18 +131,27 @@ function countExecutions(jobs: readonly JobProfile[]): Map<string, number> {
   return counts;
 }
 
-/** The rounds that a loop is known to have begun. A profile lists only the first ones. */
+function isPartOf(path: string, node: NodeDescription): boolean {
+  return `${path}/`.startsWith(`${node.path}/`);
+}
+
+/** The rounds that a loop has begun. Of those that are jobs, a profile has the first ones and the last. */
 function roundsOf(
-  loop: string,
+  loop: NodeDescription,
+  state: State,
   logged: readonly Execution[],
   jobs: readonly JobProfile[],
 ): string | undefined {
-  const isInside = ({ step }: { readonly step: string }): boolean => step.startsWith(`${loop}/`);
-  const steps = jobs.flatMap((job) => job.steps).filter(isInside);
-  const indexes = [...logged.map(({ last }) => last), ...steps].map(({ index }) => index?.[0] ?? -1);
-  const rounds = indexes.reduce((most, index) => Math.max(most, index + 1), 0);
+  const own = jobs.filter(({ stage, index }) => isPartOf(stage, loop) && index !== undefined);
+  const steps = jobs.flatMap((job) => job.steps).filter(({ step }) => isPartOf(step, loop));
+  const known = [...logged.map(({ last }) => last), ...own, ...steps];
+  const unlisted = jobs
+    .flatMap((job) => job.unlisted)
+    .find(({ step }) => step === loop.blocks?.[0]?.[0]?.path);
+  const rounds =
+    known.reduce((most, { index }) => Math.max(most, (index?.[0] ?? -1) + 1), 0) + (unlisted?.count ?? 0);
   if (rounds === 0) return undefined;
-  const mayBeMore = rounds >= PROFILED_ITEMS || jobs.some(({ unlisted }) => unlisted.some(isInside));
+  const mayBeMore = own.length > 0 && rounds >= PROFILED_ITEMS && state !== "succeeded";
   return mayBeMore ? `${rounds.toLocaleString()}+ rounds` : formatCount(rounds, "round");
 }
 

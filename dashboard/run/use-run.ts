@@ -86,6 +86,16 @@ function useWaits(id: string, info: RunView["info"], events: readonly StepEvent[
   return waits;
 }
 
+/** Finds the waits and sleeps that are open. Inside a map or loop, nothing is logged when one ends. */
+export function openPauses({ executions, waits, log }: RunView, now: number): Set<Execution> {
+  const listed = waits.data?.next === undefined && new Set(waits.data?.waits.map(({ id }) => id));
+  const isOpen = ({ last, stoppedAt }: Execution): boolean =>
+    last.type === "step.waiting" &&
+    stoppedAt === undefined &&
+    (last.wait !== undefined && listed ? listed.has(last.wait) : last.until > now);
+  return new Set(log.ending ? [] : executions.filter(isOpen));
+}
+
 function useLog(id: string): Pick<RunView, "log" | "logError"> {
   const api = useApi();
   const log = useMemo(() => new RunLog(), [id]);

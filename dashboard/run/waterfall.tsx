@@ -11,7 +11,7 @@ import { nameOf } from "../graph-layout.js";
 import { Icon } from "../ui/icon.js";
 import { Facts } from "../ui/page.js";
 import { Empty } from "../ui/states.js";
-import type { Execution } from "./log.js";
+import { type Execution, keyOf, keysHolding } from "./log.js";
 
 /** Beyond these, a row draws an even sample of its executions, with those that failed or are critical. */
 const TRACKS_DRAWN = 60;
@@ -21,13 +21,18 @@ const LEGEND = {
   job: "Job",
   step: "Step",
   model: "Model call",
+  pause: "Wait or sleep",
   faded: "Off the critical path",
 };
+
+const BAR_TITLES: Partial<Record<Bar["kind"], string>> = { queue: "Queued for ", pause: "Paused for " };
 
 interface Props {
   readonly run: RunInfo;
   readonly profile: RunProfile | undefined;
   readonly executions: readonly Execution[];
+  /** Those of them that are open waits or sleeps. */
+  readonly pauses: ReadonlySet<Execution>;
   readonly now: number;
 }
 
@@ -36,12 +41,12 @@ interface Scale {
   readonly span: number;
 }
 
-export function Waterfall({ run, profile, executions, now }: Props): JSX.Element {
+export function Waterfall({ run, profile, executions, pauses, now }: Props): JSX.Element {
   const time = run.endedAt ?? now;
   const hasEnded = run.endedAt !== undefined;
   const rows = useMemo(
-    () => timeline(profile, executions, { time, hasEnded }),
-    [profile, executions, time, hasEnded],
+    () => timeline(profile, executions, { time, hasEnded, pauses }),
+    [profile, executions, time, hasEnded, pauses.size],
   );
   if (rows.length === 0) return <Empty title={hasEnded ? "No step ran" : "No step has started yet"} />;
   const bars = rows.flatMap(({ tracks }) => tracks.flat());
@@ -96,7 +101,7 @@ function WaterfallRow({ row, scale }: { readonly row: Row; readonly scale: Scale
         <span class="fall-name" style={{ "--depth": depth }} title={name}>
           <Icon name="chevron" />
           {depth === 0 && <small>stage </small>}
-          <span>{nameOf(name)}</span>
+          <span>{depth === 0 ? name : nameOf(name)}</span>
           {count > 1 && <small> ×{count.toLocaleString()}</small>}
           {isCritical && <span class="unseen">, on the critical path, </span>}
         </span>
@@ -131,7 +136,7 @@ function BarView({
     <i
       class={`bar bar-${bar.kind} ${bar.isCritical === false && bar.kind !== "failed" ? "bar-faded" : ""}`}
       style={{ left: percent(bar.start - scale.start), width: percent(bar.durationMs), "--track": at }}
-      title={`${bar.kind === "queue" ? "Queued for " : ""}${duration(bar.durationMs)}`}
+      title={`${BAR_TITLES[bar.kind] ?? ""}${duration(bar.durationMs)}`}
     />
   );
 }
@@ -209,9 +214,10 @@ export function CriticalPath({
     segments.reduce((sum, { durationMs }) => sum + durationMs, 0);
   const whole = total(criticalPath);
   if (whole <= 0) return null;
-  const byName = Map.groupBy(criticalPath, ({ kind, job, step = 0 }) =>
-    kind === "step" ? jobs[job]?.steps[step]?.step : kind === "queue" ? "queue wait" : kind,
-  );
+  const byName = Map.groupBy(criticalPath, ({ kind, job, step = 0 }) => {
+    if (kind === "wait" || kind === "sleep" || kind === "backoff") return `${jobs[job]?.stage} (${kind})`;
+    return kind === "step" ? jobs[job]?.steps[step]?.step : kind === "queue" ? "queue wait" : kind;
+  });
   const parts = Array.from(byName, ([name, segments]) => ({ name, ms: total(segments) })).sort(
     (a, b) => b.ms - a.ms,
   );
@@ -228,7 +234,7 @@ export function CriticalPath({
 }
 
 interface Bar {
-  readonly kind: "queue" | "job" | "step" | "model" | "running" | "failed" | "stopped";
+  readonly kind: "queue" | "job" | "step" | "model" | "pause" | "running" | "failed" | "stopped";
   readonly start: number;
   readonly durationMs: number;
   /** Unknown until its job has ended. */
@@ -247,35 +253,70 @@ interface Row {
   readonly steps?: readonly StepProfile[];
 }
 
-/** Ended jobs come from the profile, and the rest from their events. An open step lasts `until` now or the run's end. */
+/** What is still open lasts until `time`, which is now or the run's end. */
+interface Present extends Pick<Props, "pauses"> {
+  readonly time: number;
+  readonly hasEnded: boolean;
+}
+
+/** Ended jobs come from the profile, and the rest from their events. */
 function timeline(
   profile: RunProfile | undefined,
   executions: readonly Execution[],
-  until: { readonly time: number; readonly hasEnded: boolean },
+  present: Present,
 ): Row[] {
-  const { jobs = [], criticalPath = [] } = profile ?? {};
-  const critical = new Set(
-    criticalPath.flatMap(({ job, step }): unknown[] => {
-      const { steps } = jobs[job] as JobProfile;
-      return step === undefined
-        ? [jobs[job]]
-        : steps.filter((other) => isOrContains(other, steps[step] as StepProfile));
-    }),
-  );
+  const { jobs = [] } = profile ?? {};
+  const critical = criticalParts(profile);
   const jobsOf = Map.groupBy(jobs, ({ stage }) => stage);
+  // A node that spans several jobs is listed by the one that ended it, and is a stage of its own.
+  const stepsOf = Map.groupBy(
+    jobs.flatMap(({ stage, steps }) =>
+      steps.map((step) => ({ stage: step.durable ? step.step : stage, step })),
+    ),
+    ({ stage }) => stage,
+  );
   const logged = Map.groupBy(executions, ({ first }) => first.stage);
-  return [...new Set([...logged.keys(), ...jobsOf.keys()])]
+  return [...new Set([...jobsOf.keys(), ...logged.keys(), ...stepsOf.keys()])]
     .map((stage) => {
       const ended = jobsOf.get(stage) ?? [];
-      const recorded = recordedRows(ended, critical);
-      const live = liveRows(logged.get(stage) ?? [], until).filter(
-        ({ name }) => !recorded.some((row) => row.name === name),
+      const steps = (stepsOf.get(stage) ?? []).map(({ step }) => step);
+      const recorded = new Set(steps.flatMap(({ step, index }) => [step, keyOf(step, index)]));
+      const live = (logged.get(stage) ?? []).filter(
+        ({ last: { type, step, index } }) =>
+          !recorded.has(type === "step.waiting" ? keyOf(step, index) : step),
       );
+      const bars = [
+        ...steps.map((step) => ({ name: step.step, bar: stepBar(step, critical.has(step)) })),
+        ...live.map((execution) => ({ name: execution.last.step, bar: liveBar(execution, present) })),
+      ];
       const tracks = ended.map((job) => jobBars(job, critical.has(job)));
-      return [{ name: stage, depth: 0, tracks, unlisted: 0, jobs: ended }, ...nested([...recorded, ...live])];
+      const unlisted = ended.flatMap((job) => job.unlisted);
+      return [
+        { name: stage, depth: 0, tracks, unlisted: 0, jobs: ended },
+        ...nested(stepRows(bars, steps, unlisted)),
+      ];
     })
-    .sort((a, b) => startOf(a) - startOf(b))
+    .sort((a, b) => startOfStage(a) - startOfStage(b))
     .flat();
+}
+
+/** The jobs and steps on the critical path, and the nodes around them. */
+function criticalParts(profile: RunProfile | undefined): Set<JobProfile | StepProfile> {
+  const { jobs = [], criticalPath = [] } = profile ?? {};
+  const onPath = new Set(criticalPath.map(({ job }) => jobs[job] as JobProfile));
+  const around = new Set([...onPath].flatMap(({ stage, index }) => keysHolding(stage, index)));
+  return new Set([
+    ...onPath,
+    ...criticalPath.flatMap(({ job, step }) => {
+      const { steps } = jobs[job] as JobProfile;
+      return step === undefined
+        ? []
+        : steps.filter((other) => isOrContains(other, steps[step] as StepProfile));
+    }),
+    ...jobs.flatMap(({ steps }) =>
+      steps.filter(({ durable, step, index }) => durable && around.has(keyOf(step, index))),
+    ),
+  ]);
 }
 
 function isOrContains(outer: StepProfile, inner: StepProfile): boolean {
@@ -292,43 +333,36 @@ function jobBars({ readyAt, startedAt, durationMs }: JobProfile, isCritical: boo
   ];
 }
 
-function recordedRows(jobs: readonly JobProfile[], critical: ReadonlySet<unknown>): Row[] {
-  const unlisted = jobs.flatMap((job) => job.unlisted);
-  const byPath = Map.groupBy(
-    jobs.flatMap((job) => job.steps),
-    ({ step }) => step,
-  );
-  return Array.from(byPath, ([name, steps]) => ({
-    ...stepRow(
-      name,
-      steps.map((step) => stepBar(step, critical.has(step))),
-    ),
-    unlisted: unlisted.reduce((sum, { step, count }) => sum + (step === name ? count : 0), 0),
-    steps,
-  }));
-}
-
-function stepBar({ startedAt, durationMs, error, model }: StepProfile, isCritical: boolean): Bar {
-  const kind = error === "cancelled" ? "stopped" : error ? "failed" : model ? "model" : "step";
-  return { kind, start: startedAt, durationMs, isCritical };
-}
-
-function liveRows(executions: readonly Execution[], until: Parameters<typeof timeline>[2]): Row[] {
+function stepRows(
+  bars: readonly { readonly name: string; readonly bar: Bar | undefined }[],
+  steps: readonly StepProfile[],
+  unlisted: JobProfile["unlisted"],
+): Row[] {
   const rows = Array.from(
-    Map.groupBy(executions, ({ last }) => last.step),
-    ([name, own]) =>
-      stepRow(
-        name,
-        own.flatMap((execution) => liveBar(execution, until) ?? []),
-      ),
+    Map.groupBy(bars, ({ name }) => name),
+    ([name, own]) => ({
+      name,
+      depth: 1,
+      tracks: own.flatMap(({ bar }) => (bar ? [[bar]] : [])),
+      unlisted: unlisted.reduce((sum, { step, count }) => sum + (step === name ? count : 0), 0),
+      steps: steps.filter(({ step }) => step === name),
+    }),
   );
   return rows.filter(({ tracks }) => tracks.length > 0);
 }
 
-function liveBar(
-  { first, last, stoppedAt }: Execution,
-  until: Parameters<typeof timeline>[2],
-): Bar | undefined {
+function stepBar({ kind, startedAt, durationMs, error, model }: StepProfile, isCritical: boolean): Bar {
+  const own = kind === "wait" || kind === "sleep" ? "pause" : model ? "model" : "step";
+  return {
+    kind: error === "cancelled" ? "stopped" : error ? "failed" : own,
+    start: startedAt,
+    durationMs,
+    isCritical,
+  };
+}
+
+function liveBar(execution: Execution, { time, hasEnded, pauses }: Present): Bar | undefined {
+  const { first, last, stoppedAt } = execution;
   const start = first.time;
   switch (last.type) {
     case "step.skipped":
@@ -337,19 +371,14 @@ function liveBar(
       return { kind: "step", start: last.time - last.durationMs, durationMs: last.durationMs };
     case "step.failed":
       return { kind: "failed", start, durationMs: last.time - start };
-    default:
-      // The end of a step inside a map may never be logged.
-      if (last.index !== undefined) return undefined;
-      return {
-        kind: until.hasEnded || stoppedAt !== undefined ? "stopped" : "running",
-        start,
-        durationMs: Math.max(0, (stoppedAt ?? until.time) - start),
-      };
+    default: {
+      // The end of a step inside a map or loop may never be logged.
+      if (last.index !== undefined && !pauses.has(execution)) return undefined;
+      const open = last.type === "step.waiting" ? "pause" : "running";
+      const durationMs = Math.max(0, (stoppedAt ?? time) - start);
+      return { kind: hasEnded || stoppedAt !== undefined ? "stopped" : open, start, durationMs };
+    }
   }
-}
-
-function stepRow(name: string, bars: readonly Bar[]): Row {
-  return { name, depth: 1, tracks: bars.map((bar) => [bar]), unlisted: 0 };
 }
 
 /** In the order that they started, each followed by those inside it. */
@@ -365,6 +394,11 @@ function nested(rows: readonly Row[], depth = 1): Row[] {
         depth + 1,
       ),
     ]);
+}
+
+/** By its jobs if it has any, since the times of events are less exact. */
+function startOfStage(rows: readonly Row[]): number {
+  return startOf(rows[0]?.jobs?.length ? rows.slice(0, 1) : rows);
 }
 
 function startOf(rows: readonly Row[]): number {

@@ -125,6 +125,10 @@ describeWith([chromium], "the dashboard's waits", () => {
       "publish/embargo": "sleeping",
       "publish/post": "pending",
     });
+    await pollNow(page);
+    // Two waits from the profile, and the sleep from its event.
+    await eventually(() => page.locator(".tracks .bar-pause:not(.bar-faded)").count()).toBe(3);
+    await textOf(page.locator(".critical-path")).toContain("refine/approve (wait)");
     await textOf(page.locator("[data-step=refine] > .box-head")).toContain("2 rounds");
     await textOf(page.locator(".stage .stage:has([data-step='refine/write']) > .box-head")).toBe(
       "Stage 2.1lane writing",

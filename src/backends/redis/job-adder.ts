@@ -2,6 +2,8 @@
  * Adds jobs that are due, many in one call. BullMQ's `add` costs more than the rest of a short task, for options and events
  * that nothing here uses. This writes the same keys as its addStandardJob and addPrioritizedJob scripts.
  */
+import { getOrCreate } from "../../core/util/objects.js";
+import { Batcher } from "./batcher.js";
 import type { Bull } from "./bullmq.js";
 import { script } from "./script.js";
 
@@ -36,27 +38,30 @@ return false`,
 
 export class JobAdder {
   readonly #bull: Bull;
-  /** By queue: the jobs that the next call takes. */
-  readonly #pending = new Map<string, { readonly rows: unknown[]; readonly sent: Promise<unknown> }>();
+  readonly #byQueue = new Map<string, Batcher<DueJob, null>>();
 
   constructor(bull: Bull) {
     this.#bull = bull;
   }
 
-  /** Skips a job whose id is taken. The jobs that tasks add as they read one reply from Redis share a call. */
-  add(queue: string, { id, name, data, priority, timestamp }: DueJob): Promise<unknown> {
-    let batch = this.#pending.get(queue);
-    if (batch === undefined || batch.rows.length >= MAX_JOBS) {
-      const rows: unknown[] = [];
-      const sent = new Promise((resolve) => process.nextTick(resolve)).then(() => this.#send(queue, rows));
-      this.#pending.set(queue, (batch = { rows, sent }));
-    }
-    batch.rows.push([id, name, JSON.stringify(data), priority, timestamp]);
-    return batch.sent;
+  /** Skips a job whose id is taken. */
+  add(queue: string, job: DueJob): Promise<null> {
+    const batcher = getOrCreate(
+      this.#byQueue,
+      queue,
+      () => new Batcher(MAX_JOBS, (jobs) => this.#send(queue, jobs)),
+    );
+    return batcher.add(job)[0];
   }
 
-  #send(queue: string, rows: readonly unknown[]): Promise<unknown> {
-    if (this.#pending.get(queue)?.rows === rows) this.#pending.delete(queue);
+  #send(queue: string, jobs: readonly DueJob[]): Promise<null> {
+    const rows = jobs.map(({ id, name, data, priority, timestamp }) => [
+      id,
+      name,
+      JSON.stringify(data),
+      priority,
+      timestamp,
+    ]);
     return this.#bull.withKeys(queue, (client, prefix) => {
       const keys = ["meta", "wait", "prioritized", "pc", "marker"].map((key) => prefix + key);
       return addJobs(client, keys, [prefix, JSON.stringify(rows)]);

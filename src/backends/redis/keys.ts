@@ -22,17 +22,19 @@ export type IndexKeys = [
   waiting: string,
 ];
 
-/** Lua that names a run's other keys, given its record. Each key that is sent costs ioredis more than this does. */
+/**
+ * Lua whose `useRun` names a run's other keys, and the indexes of its shard, given its record. Each key that is sent costs
+ * ioredis more than this does.
+ */
 export const RUN_KEYS = `
-local record = KEYS[1]
-local open, values, log, profile = record .. ':open', record .. ':values', record .. ':log', record .. ':profile'
-local counts, paths = record .. ':counts', record .. ':paths'`;
-
-/** The same for the indexes of its shard. */
-export const INDEX_KEYS = `
-local shard = string.match(record, '^[^}]*}:')
-local due, urgent, expiring, all = shard .. 'due', shard .. 'urgent', shard .. 'expiring', shard .. 'all'
-local active, stopped, waiting, ended = shard .. 'active', shard .. 'stopped', shard .. 'waiting', shard .. 'ended'`;
+local record, open, values, log, profile, counts, paths, shard, due, urgent, expiring, all, active, stopped, waiting, ended
+local function useRun(key)
+  if key == record then return end
+  record, open, values, log, profile = key, key .. ':open', key .. ':values', key .. ':log', key .. ':profile'
+  counts, paths, shard = key .. ':counts', key .. ':paths', string.match(key, '^[^}]*}:')
+  due, urgent, expiring, all = shard .. 'due', shard .. 'urgent', shard .. 'expiring', shard .. 'all'
+  active, stopped, waiting, ended = shard .. 'active', shard .. 'stopped', shard .. 'waiting', shard .. 'ended'
+end`;
 
 /** Names in Redis. A run's keys share a hash tag with its shard's indexes, so one script can write them all. */
 export class Keys {
@@ -79,7 +81,7 @@ export class Keys {
     return names.map((name) => this.index(name, shard)) as IndexKeys;
   }
 
-  /** Every key that `RUN_KEYS` and `INDEX_KEYS` name, the record first. */
+  /** Every key that `RUN_KEYS` names, the record first. */
   touchedBy(runId: string): string[] {
     const shard = shardOf(runId);
     return [...this.run(runId), ...this.indexes(shard), this.index("ended", shard)];

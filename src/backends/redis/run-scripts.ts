@@ -24,8 +24,8 @@ import { ANSWER_PREFIX, LOG_PAGE_BYTES, MAX_EARLY_ANSWERS } from "../../engine/p
 import { RECORD_VERSION } from "../../engine/record.js";
 import { SOONEST_CHECK } from "../../engine/run/sweep.js";
 import { NOW } from "./clock.js";
-import { INDEX_KEYS, RUN_KEYS } from "./keys.js";
-import { script } from "./script.js";
+import { RUN_KEYS } from "./keys.js";
+import { type Script, script } from "./script.js";
 import { TASK_HELPERS } from "./task-scripts.js";
 
 /** A larger last event is fetched rather than published: Redis drops a subscriber that falls far behind. */
@@ -34,11 +34,11 @@ const MAX_PUBLISHED_BYTES = 16_384;
 const MAX_CLAIMED_BYTES = 16_384;
 
 /**
- * The first key is the run's record. ARGV is `args`, as JSON, then binary data and users' text, which `take` reads in
- * order. All but `create` may run when Redis is full, so that runs in progress can finish and free their memory.
+ * A script serves a list of calls, and its first keys are the records of their runs. ARGV is, as JSON, each call's `args` and
+ * where its data starts, and then that data: bytes and users' text, which `take` reads in order.
  */
 const PRELUDE = `${RUN_KEYS}
-local args, taken = cjson.decode(ARGV[1]), 1
+local args, taken
 local function take() taken = taken + 1 return ARGV[taken] end
 
 local function readTask(id)
@@ -59,7 +59,7 @@ local function hasEnded(status) return status ~= 'queued' and status ~= 'running
 `;
 
 /** `storeValues` and `storeReport` take what `valueData` and `reportData` of run-store.ts send. `retire` starts retention. */
-const WRITE_HELPERS = `${INDEX_KEYS}${NOW}${TASK_HELPERS}
+const WRITE_HELPERS = `${NOW}${TASK_HELPERS}
 local function storeReport(notice, hasBuild)
   for _ = 1, args.models do redis.call('HSET', record, 'model:' .. take(), 1) end
   local build = args.build and take()
@@ -91,12 +91,40 @@ local function retire(keepFor)
 end
 `;
 
-const READS = `#!lua flags=no-writes${PRELUDE}`;
-const WRITES = `#!lua flags=allow-oom${PRELUDE}`;
+/** The reply to each call, or its error. */
+export type RunScript<Reply> = Script<(Reply | Error)[]>;
 
-export const create = script<Buffer | null>(
+/** All but `create` may run when Redis is full, so that runs in progress can finish and free their memory. */
+const MODES = {
+  reads: `#!lua flags=no-writes${PRELUDE}local function beginWrite() end`,
+  writes: `#!lua flags=allow-oom${PRELUDE}${WRITE_HELPERS}`,
+  creates: `#!lua${PRELUDE}${WRITE_HELPERS}`,
+};
+
+function runScript<Reply>(name: string, mode: keyof typeof MODES, body: string): RunScript<Reply> {
+  return script(
+    name,
+    `${MODES[mode]}
+local function serve()${body}
+end
+local replies = {}
+for at, call in ipairs(cjson.decode(ARGV[1])) do
+  args, taken = call[1], call[2]
+  useRun(KEYS[at])
+  beginWrite()
+  -- A damaged record must not fail the calls of other runs.
+  local succeeded, reply = pcall(serve)
+  if succeeded then replies[at] = reply or false
+  else replies[at] = type(reply) == 'table' and reply or redis.error_reply(reply) end
+end
+return replies`,
+  );
+}
+
+export const create = runScript<Buffer | null>(
   "create",
-  `#!lua${PRELUDE}${WRITE_HELPERS}
+  "creates",
+  `
 local existing = redis.call('HGET', record, 'spec')
 if existing then return existing end
 redis.call('HSET', record, 'spec', take(), 'status', 'queued', 'createdAt', args.createdAt, 'inbox', args.inbox)
@@ -116,9 +144,10 @@ end
 return false`,
 );
 
-export const reissue = script<number | null>(
+export const reissue = runScript<number | null>(
   "reissue",
-  `${WRITES}
+  "writes",
+  `
 local task = ticketedTask()
 if not task then return false end
 task.generation, task.route = task.generation + 1, ARGV[2]
@@ -126,9 +155,10 @@ writeTask(task)
 return task.generation`,
 );
 
-export const restart = script<1 | null>(
+export const restart = runScript<1 | null>(
   "restart",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 local status, generation = unpack(redis.call('HMGET', record, 'status', 'generation'))
 if not status or hasEnded(status) or tonumber(generation or 0) ~= args.replaces then return false end
 local cleared = { build = true, waitingFor = true, asleep = true, waits = true, model = not args.keepsModels }
@@ -156,7 +186,7 @@ return 1`,
  * Returns 0 if the task is busy, or the milliseconds for which it still sleeps. A number in place of the input is its size:
  * the caller fetches it separately.
  */
-export const claim = script<
+export const claim = runScript<
   | [
       spec: Buffer,
       state: Buffer,
@@ -171,7 +201,8 @@ export const claim = script<
   | null
 >(
   "claim",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 local task = ticketedTask()
 local spec, status, logBytes, build, progressAt, waits, generation =
   unpack(redis.call('HMGET', record, 'spec', 'status', 'logBytes', 'build', 'progressAt', 'waits', 'generation'))
@@ -222,12 +253,13 @@ return { spec, cjson.encode(task), tonumber(logBytes or 0), input or (size and s
   tonumber(progressAt or 0), tonumber(waits or 0), found }`,
 );
 
-export const holds = script<1 | null>("holds", `${READS} return leasedTask() and 1`);
+export const holds = runScript<1 | null>("holds", "reads", ` return leasedTask() and 1`);
 
 /** Moves a leased task to another state. */
-export const setState = script<1 | null>(
+export const setState = runScript<1 | null>(
   "setState",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 local task = leasedTask()
 if not task then return false end
 task.state = args.state
@@ -240,17 +272,19 @@ writeTask(task)
 return 1`,
 );
 
-export const noteDelivery = script<1 | null>(
+export const noteDelivery = runScript<1 | null>(
   "noteDelivery",
-  `${WRITES}
+  "writes",
+  `
 if not leasedTask() then return false end
 redis.call('HSET', record, 'delivery', take())
 return 1`,
 );
 
-export const protect = script<null>(
+export const protect = runScript<null>(
   "protect",
-  `${WRITES}
+  "writes",
+  `
 local task = readTask()
 if task then
   task.protection = math.max(task.protection or 0, args.duration)
@@ -259,9 +293,10 @@ end
 return false`,
 );
 
-export const append = script<number | null>(
+export const append = runScript<number | null>(
   "append",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 local task = leasedTask()
 if not task then return false end
 if args.serial > task.serial then
@@ -273,9 +308,10 @@ return tonumber(redis.call('HGET', record, 'logBytes') or 0)`,
 );
 
 /** Returns `TaskChanges` as JSON, as `end` does. */
-export const commit = script<Buffer | null>(
+export const commit = runScript<Buffer | null>(
   "commit",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 local task, advance = leasedTask(), args.advance
 if not task then return false end
 closeTask(args.task, task)
@@ -314,9 +350,10 @@ end
 return changes()`,
 );
 
-export const answer = script<[status: Buffer, detail?: Buffer] | null>(
+export const answer = runScript<[status: Buffer, detail?: Buffer] | null>(
   "answer",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 local status = redis.call('HGET', record, 'status')
 if not status then return false end
 local wait = take()
@@ -339,9 +376,10 @@ end
 return { 'stored', changes() }`,
 );
 
-export const end = script<Buffer | null>(
+export const end = runScript<Buffer | null>(
   "end",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 local status, createdAt, inbox, waitingFor, asleep =
   unpack(redis.call('HMGET', record, 'status', 'createdAt', 'inbox', 'waitingFor', 'asleep'))
 if not status or hasEnded(status) or (args.task and not leasedTask()) then return false end
@@ -370,9 +408,10 @@ end
 return changes()`,
 );
 
-export const erase = script<null>(
+export const erase = runScript<null>(
   "erase",
-  `${WRITES}${WRITE_HELPERS}
+  "writes",
+  `
 if not hasEnded(redis.call('HGET', record, 'status')) then return false end
 redis.call('HDEL', open, 'webhook')
 if redis.call('EXISTS', open) == 0 then
@@ -385,9 +424,10 @@ return false`,
 );
 
 /** Each hash as a list of fields and values. The input never changes, and may be large, so the caller reads it apart. */
-export const readProgress = script<[record: Buffer[], counts: Buffer[], open: Buffer[], values: Buffer[]]>(
+export const readProgress = runScript<[record: Buffer[], counts: Buffer[], open: Buffer[], values: Buffer[]]>(
   "readProgress",
-  `${READS}
+  "reads",
+  `
 local stored = {}
 for _, key in ipairs(redis.call('HKEYS', values)) do
   if key ~= '$input' then
@@ -400,9 +440,10 @@ return { redis.call('HGETALL', record), redis.call('HGETALL', counts), redis.cal
 
 type StreamEntry = [id: Buffer, fields: [name: Buffer, bytes: Buffer]];
 
-export const readLog = script<[status: Buffer, entries: StreamEntry[], more: 1 | null] | null>(
+export const readLog = runScript<[status: Buffer, entries: StreamEntry[], more: 1 | null] | null>(
   "readLog",
-  `${READS}
+  "reads",
+  `
 local status = redis.call('HGET', record, 'status')
 if not status then return false end
 local entries, bytes, from = {}, 0, args.from
@@ -418,9 +459,10 @@ end
 return { status, entries, 1 }`,
 );
 
-export const readEnd = script<[status: Buffer, entries: StreamEntry[]] | null>(
+export const readEnd = runScript<[status: Buffer, entries: StreamEntry[]] | null>(
   "readEnd",
-  `${READS}
+  "reads",
+  `
 local status = redis.call('HGET', record, 'status')
 return status and { status, hasEnded(status) and redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1) or {} }`,
 );

@@ -22,24 +22,43 @@ import {
 } from "../../engine/record.js";
 import { nextCheckAt } from "../../engine/run/sweep.js";
 import { FIRST_TASK, isStageTask } from "../../engine/task-id.js";
+import type { Stage } from "../../plan/plan.js";
+import { Batcher } from "./batcher.js";
 import type { ClientPool } from "./client-pool.js";
 import { type Keys, SHARDS } from "./keys.js";
 import { listRuns } from "./run-list.js";
 import * as scripts from "./run-scripts.js";
-import type { Script, ScriptArgument } from "./script.js";
+import type { ScriptArgument } from "./script.js";
 import { RunEndSubscription, type Subscriber } from "./subscriber.js";
 
 const LOG_PAGE = 256;
 const SPECS_KEPT = 256;
+/** The calls that one script serves, and the size from which a call has a script to itself. */
+const MAX_BATCH = 16;
+const MAX_BATCHED_BYTES = 16_384;
 /** A batch run with no more time than this is swept with the live runs. */
 const URGENT_WITHIN = 60 * 60_000;
 /** The counters that a retry copies. The scripts work out the others from its open tasks. */
 const COUNTER = /^(?!(?:awake|busy|held|task|answer):)[a-zA-Z]+:\d/;
 const ANSWER = "answer:";
 
+interface Call {
+  readonly runId: string;
+  readonly args: object;
+  readonly data: readonly ScriptArgument[];
+  readonly bytes: number;
+}
+
 /** The run store on Redis. Every write is one of the Lua scripts in run-scripts.ts, which also describes the format. */
 export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscriber): RunStore {
   const runEnds = new RunEndSubscription(subscriber, keys);
+  // Every task makes these. On a cluster each run has its own hash slot, so there they go one by one.
+  const batchers = new Map(
+    [scripts.create, scripts.claim, scripts.commit, scripts.end].map((script: scripts.RunScript<unknown>) => [
+      script,
+      new Batcher(MAX_BATCH, (calls: readonly Call[]) => send(script, calls)),
+    ]),
+  );
   const specs = new Map<string, { readonly stored: Buffer; readonly spec: RunSpec }>();
 
   function readFields(runId: string): Promise<Record<string, string>> {
@@ -70,16 +89,35 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
     });
   }
 
-  function runScript<Reply>(
-    script: Script<Reply>,
+  function send<Reply>(script: scripts.RunScript<Reply>, calls: readonly Call[]): Promise<(Reply | Error)[]> {
+    const [heads, argv]: [unknown[], ScriptArgument[]] = [[], [""]];
+    let bytes = 0;
+    for (const call of calls) {
+      heads.push([call.args, argv.length]);
+      for (const part of call.data) argv.push(part);
+      bytes += call.bytes;
+    }
+    argv[0] = JSON.stringify(heads);
+    // While a cluster moves a hash slot, a script that uses an undeclared key fails halfway, and its writes so far stay.
+    const declared = calls.flatMap(({ runId }) =>
+      pool.isCluster ? keys.touchedBy(runId) : keys.record(runId),
+    );
+    return pool.call((client) => script(client, declared, argv), bytes);
+  }
+
+  async function runScript<Reply>(
+    script: scripts.RunScript<Reply>,
     runId: string,
     args: object,
     data: readonly ScriptArgument[] = [],
   ): Promise<Reply> {
-    // While a cluster moves a hash slot, a script that uses an undeclared key fails halfway, and its writes so far stay.
-    const declared = pool.isCluster ? keys.touchedBy(runId) : [keys.record(runId)];
     const bytes = data.reduce<number>((sum, part) => sum + (typeof part === "object" ? part.length : 0), 0);
-    return pool.call((client) => script(client, declared, [JSON.stringify(args), ...data]), bytes);
+    const call = { runId, args, data, bytes };
+    const batcher = bytes < MAX_BATCHED_BYTES && !pool.isCluster ? batchers.get(script) : undefined;
+    const [replies, at] = batcher?.add(call) ?? [send(script, [call]), 0];
+    const reply = (await replies)[at];
+    if (reply instanceof Error) throw pool.toRedisError(reply);
+    return reply as Reply;
   }
 
   const store: RunStore = {
@@ -441,7 +479,20 @@ function pairsOf<T extends Buffer | string>(list: readonly T[]): [string, T][] {
 function parseSpec(json: Buffer | string): RunSpec {
   const spec = JSON.parse(String(json)) as RunSpec;
   if (spec.version !== 1) checkFormatVersion("run record", spec.version, RECORD_VERSION);
-  return spec;
+  return spec.version === 1 && spec.stages?.some(({ blocks }) => blocks)
+    ? { ...spec, stages: spec.stages.map(asInVersion1) }
+    : spec;
+}
+
+/**
+ * A submitter of version 1 copies child plans from a newer manifest, and a worker of version 1 ignores them. For a plain
+ * spread map the two kinds of worker must still agree on the keys of its items.
+ */
+function asInVersion1(stage: Stage): Stage {
+  const [item, ...others] = stage.blocks?.[0] ?? [];
+  return stage.spread && item?.lane === stage.lane && others.length === 0
+    ? { ...stage, blocks: undefined }
+    : stage;
 }
 
 function parseRecord(fields: Fields): RunRecord | undefined {

@@ -10,7 +10,7 @@ local function isNested(name) return string.find(name, '^%d+[%.r]') end
 local function hashOf(path) return isNested(path) and counts or record end
 local function index(name) if isNested(name) then redis.call('ZADD', paths, 0, name) end end
 -- The counters that this script has already read or written.
-local known = {}
+local known
 local function readCounter(name)
   return type(name) == 'number' and name or known[name] or tonumber(redis.call('HGET', hashOf(string.match(name, ':(.*)')), name))
 end
@@ -30,7 +30,7 @@ end
 
 /** A script reads each range once, and `settle` writes it back. One that version 1 began has no window, and keeps its number of open tasks. */
 const RANGES = `
-local ranges = {}
+local ranges
 local function rangeAt(path)
   if ranges[path] == nil then
     local found = redis.call('HMGET', hashOf(path), 'width:' .. path, 'window:' .. path, 'handedOut:' .. path,
@@ -63,7 +63,8 @@ end
 `;
 
 const TASKS = `
-local opened, closed, runGeneration = {}, {}, nil
+local opened, closed, runGeneration
+local function beginWrite() known, ranges, opened, closed, runGeneration = {}, {}, {}, {}, nil end
 local function countAsleep(task, change)
   redis.call('HINCRBY', record, 'asleep', change)
   if not task.timer.answer then return end

@@ -1,5 +1,5 @@
 import { setTimeout } from "node:timers/promises";
-import { expect, it, vi } from "vitest";
+import { expect, it, onTestFinished, vi } from "vitest";
 import * as z from "zod";
 import { BlobValue, blob, pipeline } from "../../src/index.js";
 import {
@@ -116,6 +116,62 @@ describeBackends("a wait", (fresh) => {
     const retry = await run.retry();
     await retry.answer((await waitsOf(retry))[0].id, true);
     expect(await retry.result()).toEqual(["nobody", true]);
+  });
+
+  it("is logged again by a retry, and leaves its place there to the map's next item", async () => {
+    const backend = withoutSweeper(fresh());
+    const wide = pipeline("wide", { input }, (p) =>
+      p.map("each", range(2), (p, n) => p.wait("ask", n, { answer }), { concurrency: 1 }),
+    );
+    const run = await (await deploy(backend, [wide])).submit(wide, null);
+    const [first] = await waitsOf(run, 2);
+    await run.cancel();
+    // As the run would be had it ended while the first item was awake, before the second began.
+    const earlier = altered(backend, ({ runs }) => ({
+      runs: {
+        ...runs,
+        async readCheckpoints(id) {
+          const { counts, open, values, answers } = await runs.readCheckpoints(id);
+          return {
+            values: new Map([...values, ["1.1", values.get("$input")]]),
+            counts: new Map(
+              [...counts, ["handedOut:1", 1], ["started:1", 1]].filter(([name]) => !name.includes(":1.1")),
+            ),
+            open: open.filter(({ task }) => task.startsWith("1.0")),
+            answers,
+          };
+        },
+      },
+    }));
+    const retry = await (await runtimeOn(earlier).get(run.id)).retry();
+    expect(await retry.info()).toMatchObject({ status: "running" });
+    await waitsOf(retry, 2);
+    await retry.cancel();
+    expect((await eventsOf(retry)).slice(0, 2)).toMatchObject([
+      { type: "run.started" },
+      { type: "step.waiting", step: "each/ask", index: [0], wait: first.id },
+    ]);
+  });
+
+  it("is ended by the timeout of a node around it, which a move does not start again", async () => {
+    const backend = withoutSweeper(fresh());
+    const bounded = pipeline("bounded", { input }, (p) =>
+      p.group("g", (p) => p.wait("ask", null, { answer }), { timeout: "1h" }),
+    );
+    const old = await workerOn(backend, [bounded], { ...quiet, build: "old" });
+    const run = await runtimeOn(backend).submit(bounded, null);
+    await waitsOf(run);
+    const connection = backend.connect(() => {});
+    onTestFinished(() => connection.close());
+    const timeout = async () => (await connection.runs.tickets(run.id, ["1.timeout"]))[0]?.timer;
+    const before = await timeout();
+    await old.close();
+    await workerOn(backend, [bounded], { ...quiet, build: "new" });
+    await sweep(backend, run, { now: before.until });
+    await waitsOf(run);
+    expect(await timeout()).toEqual(before);
+    await run.cancel();
+    expect(outline(await eventsOf(run))).toContain("run.restarted");
   });
 
   it("keeps an answer to a key that comes before it opens", async () => {
@@ -286,7 +342,41 @@ describeBackends("a sleep", (fresh) => {
   });
 });
 
+describeBackends("an explicit deadline", (fresh) => {
+  it("ends no sleep early on a worker whose clock is behind", async () => {
+    const backend = withoutSweeper(fresh());
+    const behind = altered(backend, ({ clock }) => ({ clock: { ...clock, now: () => clock.now() - 200 } }));
+    const nap = pipeline("nap", { input }, (p) => p.sleep("nap", "1h", 1));
+    await workerOn(behind, [nap]);
+    const run = await runtimeOn(behind).submit(nap, null, { deadline: 600 });
+    await expect(run.result()).rejects.toEqual(code("deadline_exceeded"));
+  });
+});
+
 describeBackends("the default deadline", (fresh) => {
+  it("starts again when a run that has slept moves", async () => {
+    const backend = withoutSweeper(fresh());
+    const nap = pipeline("nap", { input }, (p) => p.step("far", p.sleep("nap", "1d", 1), (n) => n));
+    const old = await workerOn(backend, [nap], { ...quiet, build: "old" });
+    const run = await runtimeOn(backend).submit(nap, null);
+    for await (const { type } of run.events()) if (type === "step.waiting") break;
+    await old.close();
+    // A worker that takes no job, so that nothing but the move changes the record.
+    const idle = altered(backend, ({ jobs }) => ({
+      jobs: {
+        consume: async () => ({ takeOnlyPinned() {}, async stop() {} }),
+        count: (id) => jobs.count(id),
+      },
+    }));
+    await workerOn(idle, [nap], { ...quiet, build: "new" });
+    const connection = backend.connect(() => {});
+    onTestFinished(() => connection.close());
+    const { progressAt } = await connection.runs.read(run.id);
+    await setTimeout(5);
+    await sweep(backend, run, { now: progressAt + 86_400_000 });
+    expect((await connection.runs.read(run.id)).progressAt).toBeGreaterThan(progressAt);
+  });
+
   it("starts again at each commit, stands still while the run only waits, and counts time in a queue", async () => {
     const backend = withoutSweeper(fresh());
     const slow = pipeline("slow", { input }, (p) =>

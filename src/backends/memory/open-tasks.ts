@@ -84,7 +84,11 @@ export class OpenTasks {
           started: read("started"),
         });
     }
-    for (const opening of open) this.#open(opening);
+    for (const opening of open) {
+      this.#open(opening);
+      // A range may have room, even if all its open tasks sleep.
+      for (const [range] of this.#itemsOf(opening.task)) this.#state.touched.add(range);
+    }
     this.settle();
   }
 

@@ -124,7 +124,7 @@ export function memoryRunStore(harness?: Harness): MemoryRunStore {
       const run = find(restart.spec.id);
       if (run === undefined || hasEnded(run.record.status)) return false;
       if ((run.record.spec.generation ?? 0) !== restart.replaces) return false;
-      run.restart(restart);
+      run.restart(restart, time.now());
       addReport(run, { log: restart.log, models: [] });
       return true;
     },

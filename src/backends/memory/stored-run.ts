@@ -28,15 +28,15 @@ export class StoredRun {
   readonly #marks = new Set<string>();
 
   constructor(run: NewRun, time: Time) {
-    const { spec, build } = run;
+    const { spec, build, log = [] } = run;
     this.open = new OpenTasks(spec.id, run, time);
     // Adding a field to a copy takes V8's slow path, so those that every run gets are here from the start.
     this.record = {
       spec,
-      status: "queued",
+      status: log.length > 0 ? "running" : "queued",
       models: [],
       build,
-      startedAt: undefined,
+      startedAt: log.length > 0 ? spec.createdAt : undefined,
       endedAt: undefined,
       error: undefined,
       waitingFor: undefined,
@@ -45,6 +45,7 @@ export class StoredRun {
       waits: this.open.waits,
       erased: false,
     };
+    this.addReport({ log, models: [] });
   }
 
   /** Changes the record, and brings its counts up to date. */
@@ -52,10 +53,17 @@ export class StoredRun {
     this.record = { ...this.record, ...fields, asleep: this.open.asleep, waits: this.open.waits };
   }
 
-  restart({ spec, build, keep }: Restart): void {
+  restart({ spec, build, keep, values }: Restart, progressAt: number): void {
     this.open.restart(spec.generation ?? 0, keep, FIRST_TASK);
+    if (values !== undefined) this.open.store(values);
     this.profile.length = 0;
-    this.update({ spec, build, models: spec.kept ? this.record.models : [], waitingFor: undefined });
+    this.update({
+      spec,
+      build,
+      models: spec.kept ? this.record.models : [],
+      waitingFor: undefined,
+      progressAt,
+    });
   }
 
   addReport({ log, models, profile, build }: TaskReport): void {

@@ -129,10 +129,15 @@ local existing = redis.call('HGET', record, 'spec')
 if existing then return existing end
 redis.call('HSET', record, 'spec', take(), 'status', 'queued', 'createdAt', args.createdAt, 'inbox', args.inbox)
 storeValues()
-if args.build then redis.call('HSET', record, 'build', take()) end
+storeReport('more')
+if args.log[1] then redis.call('HSET', record, 'status', 'running', 'startedAt', now) end
 for _, counter in ipairs(args.counts or {}) do writeCounter('HSET', counter[1], counter[2]) end
 for _, answer in ipairs(args.answers or {}) do redis.call('HSET', counts, 'answer:' .. answer[1], answer[2]) end
-for _, opening in ipairs(args.open) do openTask(opening.task, opening.timer, 0) end
+for _, opening in ipairs(args.open) do
+  openTask(opening.task, opening.timer, 0)
+  -- A range may have room, even if all its open tasks sleep.
+  for _ in itemsOf(opening.task) do end
+end
 settle()
 redis.call('ZADD', args.urgent and urgent or due, args.checkAt, args.id)
 redis.call('ZADD', active, args.createdAt, args.id)
@@ -169,13 +174,14 @@ for _, field in ipairs(redis.call('HKEYS', counts)) do
   if not string.find(field, '^answer:') then redis.call('HDEL', counts, field) end
 end
 redis.call('ZREM', waiting, args.id)
-redis.call('HSET', record, 'spec', take(), 'generation', args.generation)
+redis.call('HSET', record, 'spec', take(), 'generation', args.generation, 'progressAt', now)
 local kept = {}
 for _ = 1, args.keep do kept[take()] = true end
 for _, key in ipairs(redis.call('HKEYS', values)) do
   if not kept[key] and string.sub(key, 1, 1) ~= '$' then redis.call('HDEL', values, key) end
 end
 redis.call('UNLINK', open, profile, paths)
+storeValues()
 storeReport('more')
 openTask('0')
 checkSoon()

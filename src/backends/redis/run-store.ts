@@ -121,22 +121,21 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
   }
 
   const store: RunStore = {
-    async create({ spec, values, counts, answers, open, watched, build }) {
+    async create({ spec, values, counts, answers, open, watched, build, log = [] }) {
+      const report = { log, models: [], build };
       const { id, createdAt } = spec;
       const inbox = watched ? runEnds.channel : "";
-      const args = {
-        id,
+      const args = reportArgs(id, report, {
         createdAt,
         checkAt: nextCheckAt(spec.deadline, createdAt),
         urgent: spec.priority === "live" || spec.deadline - createdAt <= URGENT_WITHIN,
-        build: build === undefined ? undefined : true,
         inbox,
         counts: counts && [...counts],
         answers: answers && [...answers],
         open,
         values: values.size,
-      };
-      const data = [JSON.stringify(spec), ...valueData(values), ...(build === undefined ? [] : [build])];
+      });
+      const data = [JSON.stringify(spec), ...valueData(values), ...reportData(report)];
       const existing = await runScript(scripts.create, id, args, data);
       return existing === null ? undefined : parseSpec(existing);
     },
@@ -169,19 +168,21 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
       return next === null ? undefined : { runId, task, generation: next, route };
     },
 
-    async restart({ spec, replaces, build, keep, log }) {
+    async restart({ spec, replaces, build, keep, values = new Map(), log }) {
       const report = { log, models: [], build };
       const { id, generation, kept } = spec;
       const args = reportArgs(id, report, {
         replaces,
         generation,
         keep: keep.length,
+        values: values.size,
         keepsModels: kept && true,
       });
       return (
         (await runScript(scripts.restart, id, args, [
           JSON.stringify(spec),
           ...keep,
+          ...valueData(values),
           ...reportData(report),
         ])) === 1
       );

@@ -8,6 +8,7 @@ import type { MapDetail, Node } from "../../pipeline/graph.js";
 import { slotsOf } from "../../pipeline/ref.js";
 import { roundsOf } from "../../pipeline/settings.js";
 import type { Advance } from "../ports/run-store.js";
+import { timeoutKey } from "../run/move.js";
 import { stagePath } from "../task-id.js";
 import {
   type Changes,
@@ -79,8 +80,7 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
   const { task } = scope;
   const node = nodeAt(position);
   const site = siteOf(node, scope, position.tries);
-  const since = task.claim.readyAt;
-  const startedAt = position.tries === 1 ? since : await startOf(position, scope);
+  const startedAt = position.tries === 1 ? task.claim.readyAt : await startOf(position, scope);
   if (position.tries === 1) logStep(site, { type: "step.started" });
   await fill(position, scope, slotsOf(node.args));
   const entry = task.recorder.entry(site.step, node.kind, scope.index);
@@ -93,6 +93,7 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
   const { values, advance } = begun.changes;
   const state = encodeStored({ ...begun.state, startedAt }, `The args of step "${site.step}"`, site.step);
   const { timeout } = node.options;
+  const since = (await timedSince(position, scope)) ?? task.claim.readyAt;
   const until = since + Math.ceil(timeout ?? Number.POSITIVE_INFINITY);
   const timers = Number.isSafeInteger(until)
     ? [openAt(task.spec, `${position.path}.timeout`, { since, until })]
@@ -102,6 +103,16 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
     values: new Map([...values, [stateKey(position), state]]),
     advance: { ...advance, open: [...(advance.open ?? []), ...timers] },
   };
+}
+
+/** When the node's timeout began, if it was running as the run moved. A retry, of it or of a node around it, has a new one. */
+async function timedSince(position: Position, { task }: TaskScope): Promise<number | undefined> {
+  const { spec } = task;
+  if (!spec.generation || nodeAt(position).options.timeout === undefined) return undefined;
+  for (let at: Position | undefined = position; at !== undefined; at = at.frame.parent)
+    if (at.tries > 1) return undefined;
+  const [stored] = await loadIfStored([timeoutKey(spec, stepAt(position), position.frame.index)], task);
+  return stored?.value as number | undefined;
 }
 
 async function begin(position: Position, args: unknown, scope: Scope): Promise<Begun | undefined> {

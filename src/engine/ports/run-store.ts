@@ -44,6 +44,8 @@ export interface NewRun extends Progress {
   readonly watched?: boolean;
   /** As in `SubmitOptions`. */
   readonly trace?: TraceHeaders;
+  /** Its first events. A run that has any is `running` from the start. */
+  readonly log?: readonly LogBatch[];
 }
 
 /** A task that is ready and not yet recorded. The generation rises when its job has to be replaced. */
@@ -254,7 +256,7 @@ export interface End extends TaskReport {
   readonly keepFor: number;
 }
 
-/** Starts an unfinished run again, from its first task. */
+/** Starts an unfinished run again, from its first task. That counts as progress. */
 export interface Restart {
   /** Its `generation` is above that of every ticket so far. */
   readonly spec: RunSpec;
@@ -263,6 +265,8 @@ export interface Restart {
   readonly build?: string;
   /** The keys of the values that stay, beside those that start with `$`. Answers stay too. */
   readonly keep: readonly string[];
+  /** Values to add. */
+  readonly values?: Progress["values"];
   readonly log: readonly LogBatch[];
 }
 

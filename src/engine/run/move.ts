@@ -1,8 +1,9 @@
 /**
  * Moves a run whose workers a deploy has removed. It keeps its id and starts again from its input, reusing the stored
  * values that are still valid. A node with child plans that was not finished starts again.
- * Its answers, and the times of its waits and sleeps, stay.
+ * Its answers, and the times of its waits and sleeps and of the timeouts around them, stay.
  */
+import { encodeValue } from "../../core/value/codec.js";
 import { type Graph, INPUT } from "../../pipeline/graph.js";
 import { slotOf } from "../../pipeline/ref.js";
 import { layOut, type StageLayout } from "../../plan/layout.js";
@@ -12,9 +13,9 @@ import { lanesIn, type Stage } from "../../plan/plan.js";
 import { Deployment } from "../deployment.js";
 import { encodeBatch, type StoredEvent } from "../events.js";
 import { type Connection, GONE_GRACE } from "../ports/backend.js";
-import type { Progress } from "../ports/run-store.js";
+import type { OpenTicket, Progress } from "../ports/run-store.js";
 import { hasEnded, type Kept, pinnedBuild, type RunSpec } from "../record.js";
-import { doneCounter } from "../task-id.js";
+import { doneCounter, placeOf } from "../task-id.js";
 import { enqueue, firstTicket, isDue, jobFor, type RunState, routeOf } from "./lifecycle.js";
 
 /** Returns whether the run has moved. */
@@ -56,12 +57,33 @@ export async function moveIfAbandoned(
     replaces: spec.generation ?? 0,
     build,
     keep: kept?.keys ?? [],
+    values: runningTimeouts(spec, tickets, moved),
     log: [encodeBatch(events)],
   };
   // A refusal may mean that the write succeeded. The sweeper's next check then queues the task.
   if (await runs.restart(restart)) await enqueue(connection, { spec: moved, build }, [firstTicket(moved)]);
   await jobs.remove(tickets.map((ticket) => jobFor(record, ticket)));
   return true;
+}
+
+/** When each timeout around a wait or a sleep began. It would never run out if every deploy started it again. */
+function runningTimeouts(spec: RunSpec, tickets: readonly OpenTicket[], moved: RunSpec): Progress["values"] {
+  const values = new Map<string, Uint8Array>();
+  for (const { task, timer } of tickets) {
+    const { stage, part, index } = placeOf(spec, task);
+    if (part === "timeout" && timer && stage && pauses(stage))
+      values.set(timeoutKey(moved, stage.name, index), encodeValue(timer.since, "A time"));
+  }
+  return values;
+}
+
+function pauses({ kind, blocks = [] }: Stage): boolean {
+  return kind === "wait" || kind === "sleep" || blocks.some((stages) => stages.some(pauses));
+}
+
+/** It holds for one move only: by the next, the node may have finished. */
+export function timeoutKey({ id, generation }: RunSpec, step: string, index: readonly number[]): string {
+  return `$timeout/${JSON.stringify([id, generation, step, ...index])}`;
 }
 
 /** A run's spec with what it takes from another plan. */

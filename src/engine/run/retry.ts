@@ -3,11 +3,12 @@ import type { TraceHeaders } from "../../core/util/trace-headers.js";
 import { refusePointer } from "../../core/value/codec.js";
 import { type Manifest, pinsRuns } from "../../plan/manifest.js";
 import { Deployment } from "../deployment.js";
+import { encodeBatch, type StoredEvent } from "../events.js";
 import { openAt } from "../interpret/frames.js";
 import type { Connection } from "../ports/backend.js";
 import { ANSWER_PREFIX, INPUT_KEY, type NewRun, type Opening, type Progress } from "../ports/run-store.js";
 import { hasEnded, RECORD_VERSION, type RunRecord, type RunSpec } from "../record.js";
-import { doneCounter, stagePath } from "../task-id.js";
+import { doneCounter, placeOf, stagePath } from "../task-id.js";
 import { runNotFound } from "./follow.js";
 import { StrandedCheck } from "./info.js";
 import { cancelRun } from "./lifecycle.js";
@@ -40,12 +41,17 @@ export async function retryRun(
     generation: undefined,
     kept,
   };
+  const progress = { ...start, ...resumed(retry, start) };
   // The original ends once there is room for its retry, and before that begins: the work is never finished twice.
-  return startRun(connection, { spec: retry, ...start, ...resumed(retry, start), trace }, async () => {
-    if (hasEnded(status)) return;
-    await cancelRun(connection, spec, `The run was moved to plan ${current.fingerprint}.`);
-    await retriable(connection, runId, current);
-  });
+  return startRun(
+    connection,
+    { spec: retry, ...progress, log: firstEvents(retry, progress), trace },
+    async () => {
+      if (hasEnded(status)) return;
+      await cancelRun(connection, spec, `The run was moved to plan ${current.fingerprint}.`);
+      await retriable(connection, runId, current);
+    },
+  );
 }
 
 /** The tasks that the original left unfinished. Its waits and timeouts get their whole time again. */
@@ -68,6 +74,20 @@ function resumed(retry: RunSpec, { open, counts }: Progress): Pick<Progress, "op
       !isDone(at) && after.every(isDone) ? [{ task: stagePath("", at) }] : [],
     ),
   };
+}
+
+/** No task logs the waits and sleeps that a retry goes on with, and none may run until they end. */
+function firstEvents(retry: RunSpec, { open, answers }: Progress): NewRun["log"] {
+  const time = retry.createdAt;
+  const events = open.flatMap(({ task, timer }): StoredEvent[] => {
+    if (timer === undefined || timer.until <= time || answers?.has(timer.answer ?? "")) return [];
+    const { stage, part, index } = placeOf(retry, task);
+    if (stage === undefined || part !== "join") return [];
+    const site = { step: stage.name, stage: stage.name, attempt: 1, ...(index.length > 0 && { index }) };
+    const wait = timer.answer !== undefined && { wait: timer.answer };
+    return [{ type: "step.waiting", ...wait, until: timer.until, ...site, time }];
+  });
+  return events.length > 0 ? [encodeBatch([{ type: "run.started", time }, ...events])] : [];
 }
 
 /** Stored values are reused only by the build that made them, or under an equal declared `version`. Answers always are. */

@@ -176,7 +176,12 @@ export class ClaimedTask implements TaskContext {
       const record = await host.withRetry(() => host.connection.runs.read(spec.id));
       this.deadline = deadlineOf(spec, record?.progressAt);
     }
-    if (host.connection.clock.now() >= this.deadline) throw deadlineError(spec);
+    if (this.#isOverdue()) throw deadlineError(spec);
+  }
+
+  /** The deadline wakes a sleep early, by the store's clock, which this one may trail. */
+  #isOverdue(): boolean {
+    return Math.max(this.host.connection.clock.now(), this.claim.readyAt) >= this.deadline;
   }
 
   /** Runs the stage, commits its values or ends the run, and queues the tasks that follow. */
@@ -262,7 +267,7 @@ export class ClaimedTask implements TaskContext {
 
   async #runStage(): Promise<TaskResult> {
     const { spec, lease, crashes, parked, memo, logBytes } = this.claim;
-    const { connection, outageWait } = this.host;
+    const { outageWait } = this.host;
     const plan = this.#plan.planFor(spec);
     const id = parseStageTask(lease.task);
     const { stage, index, startsRepeat } = this.#place;
@@ -272,7 +277,7 @@ export class ClaimedTask implements TaskContext {
     if (this.claim.inputError !== undefined) throw this.claim.inputError;
     recorder.bytesIn = this.claim.input?.length ?? 0;
 
-    if (connection.clock.now() >= this.deadline) await this.checkDeadline();
+    if (this.#isOverdue()) await this.checkDeadline();
     // A live run that has waited as its error asked is likely to succeed now, and its caller is watching.
     if (parked && (spec.priority === "batch" || memo === undefined)) events.withhold();
     // A retry may begin with several stages at once.

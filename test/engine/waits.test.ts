@@ -153,25 +153,30 @@ describeBackends("a wait", (fresh) => {
     ]);
   });
 
-  it("is ended by the timeout of a node around it, which a move does not start again", async () => {
+  it("is ended by the timeout and tries of a node around it, which a move does not start again", async () => {
     const backend = withoutSweeper(fresh());
+    let calls = 0;
+    const before = () => {
+      if (++calls === 1) throw new Error("planned");
+    };
     const bounded = pipeline("bounded", { input }, (p) =>
-      p.group("g", (p) => p.wait("ask", null, { answer }), { timeout: "1h" }),
+      p.group("g", (p) => p.wait("ask", p.step("before", {}, before), { answer }), {
+        timeout: "1h",
+        retry: { attempts: 2 },
+      }),
     );
     const old = await workerOn(backend, [bounded], { ...quiet, build: "old" });
     const run = await runtimeOn(backend).submit(bounded, null);
-    await waitsOf(run);
+    const waits = await waitsOf(run);
     const connection = backend.connect(() => {});
     onTestFinished(() => connection.close());
-    const timeout = async () => (await connection.runs.tickets(run.id, ["1.timeout"]))[0]?.timer;
-    const before = await timeout();
+    const timeout = async () => (await connection.runs.tickets(run.id, ["1r2.timeout"]))[0]?.timer;
+    const running = await timeout();
     await old.close();
     await workerOn(backend, [bounded], { ...quiet, build: "new" });
-    await sweep(backend, run, { now: before.until });
-    await waitsOf(run);
-    expect(await timeout()).toEqual(before);
-    await run.cancel();
-    expect(outline(await eventsOf(run))).toContain("run.restarted");
+    await sweep(backend, run, { now: running.until });
+    expect(await waitsOf(run)).toEqual(waits);
+    expect([await timeout(), calls]).toEqual([running, 3]);
   });
 
   it("keeps an answer to a key that comes before it opens", async () => {

@@ -8,7 +8,7 @@ import type { MapDetail, Node } from "../../pipeline/graph.js";
 import { slotsOf } from "../../pipeline/ref.js";
 import { roundsOf } from "../../pipeline/settings.js";
 import type { Advance } from "../ports/run-store.js";
-import { timeoutKey } from "../run/move.js";
+import { type SpentLimits, spentKey } from "../run/move.js";
 import { stagePath } from "../task-id.js";
 import {
   type Changes,
@@ -82,6 +82,12 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
   const site = siteOf(node, scope, position.tries);
   const startedAt = position.tries === 1 ? task.claim.readyAt : await startOf(position, scope);
   if (position.tries === 1) logStep(site, { type: "step.started" });
+  const spent = await spentBeforeMove(position, scope);
+  const tries = Math.min(spent?.tries ?? 1, node.options.retry?.attempts ?? 1);
+  if (tries > position.tries) {
+    const open = [{ task: stagePath(position.frame.path, position.stage.index, tries) }];
+    return { values: NO_VALUES, advance: { open } };
+  }
   await fill(position, scope, slotsOf(node.args));
   const entry = task.recorder.entry(site.step, node.kind, scope.index);
   const begun = await runAttempt(node, site, entry, (_, current) =>
@@ -93,7 +99,7 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
   const { values, advance } = begun.changes;
   const state = encodeStored({ ...begun.state, startedAt }, `The args of step "${site.step}"`, site.step);
   const { timeout } = node.options;
-  const since = (await timedSince(position, scope)) ?? task.claim.readyAt;
+  const since = (spent?.tries === position.tries ? spent.since : undefined) ?? task.claim.readyAt;
   const until = since + Math.ceil(timeout ?? Number.POSITIVE_INFINITY);
   const timers = Number.isSafeInteger(until)
     ? [openAt(task.spec, `${position.path}.timeout`, { since, until })]
@@ -105,14 +111,11 @@ export async function enterNode(position: Position, scope: Scope): Promise<Chang
   };
 }
 
-/** When the node's timeout began, if it was running as the run moved. A retry, of it or of a node around it, has a new one. */
-async function timedSince(position: Position, { task }: TaskScope): Promise<number | undefined> {
-  const { spec } = task;
-  if (!spec.generation || nodeAt(position).options.timeout === undefined) return undefined;
-  for (let at: Position | undefined = position; at !== undefined; at = at.frame.parent)
-    if (at.tries > 1) return undefined;
-  const [stored] = await loadIfStored([timeoutKey(spec, stepAt(position), position.frame.index)], task);
-  return stored?.value as number | undefined;
+async function spentBeforeMove(position: Position, { task }: TaskScope): Promise<SpentLimits | undefined> {
+  const { timeout, retry } = nodeAt(position).options;
+  if (!task.spec.generation || (timeout ?? retry) === undefined) return undefined;
+  const key = spentKey(task.spec, position.path, stepAt(position), position.frame.index);
+  return (await loadIfStored([key], task))[0]?.value as SpentLimits | undefined;
 }
 
 async function begin(position: Position, args: unknown, scope: Scope): Promise<Begun | undefined> {

@@ -1,8 +1,9 @@
 /**
  * Moves a run whose workers a deploy has removed. It keeps its id and starts again from its input, reusing the stored
  * values that are still valid. A node with child plans that was not finished starts again.
- * Its answers, and the times of its waits and sleeps and of the timeouts around them, stay.
+ * Its answers, the times of its waits and sleeps, and the tries and timeouts of the nodes around those, stay.
  */
+import { getOrCreate } from "../../core/util/objects.js";
 import { encodeValue } from "../../core/value/codec.js";
 import { type Graph, INPUT } from "../../pipeline/graph.js";
 import { slotOf } from "../../pipeline/ref.js";
@@ -15,7 +16,7 @@ import { encodeBatch, type StoredEvent } from "../events.js";
 import { type Connection, GONE_GRACE } from "../ports/backend.js";
 import type { OpenTicket, Progress } from "../ports/run-store.js";
 import { hasEnded, type Kept, pinnedBuild, type RunSpec } from "../record.js";
-import { doneCounter, placeOf } from "../task-id.js";
+import { doneCounter, parseStageTask, placeOf } from "../task-id.js";
 import { enqueue, firstTicket, isDue, jobFor, type RunState, routeOf } from "./lifecycle.js";
 
 /** Returns whether the run has moved. */
@@ -57,7 +58,7 @@ export async function moveIfAbandoned(
     replaces: spec.generation ?? 0,
     build,
     keep: kept?.keys ?? [],
-    values: runningTimeouts(spec, tickets, moved),
+    values: spentLimits(spec, tickets, moved),
     log: [encodeBatch(events)],
   };
   // A refusal may mean that the write succeeded. The sweeper's next check then queues the task.
@@ -66,24 +67,47 @@ export async function moveIfAbandoned(
   return true;
 }
 
-/** When each timeout around a wait or a sleep began. It would never run out if every deploy started it again. */
-function runningTimeouts(spec: RunSpec, tickets: readonly OpenTicket[], moved: RunSpec): Progress["values"] {
-  const values = new Map<string, Uint8Array>();
+/** How far a node had got with its `retry` and `timeout` when its run moved. */
+export interface SpentLimits {
+  readonly tries: number;
+  /** When the timeout of that try began. */
+  since?: number;
+}
+
+/** Of each unfinished node that holds a wait or a sleep. It could go on for ever if every deploy started its limits again. */
+function spentLimits(spec: RunSpec, tickets: readonly OpenTicket[], moved: RunSpec): Progress["values"] {
+  const found = new Map<string, SpentLimits>();
   for (const { task, timer } of tickets) {
-    const { stage, part, index } = placeOf(spec, task);
-    if (part === "timeout" && timer && stage && pauses(stage))
-      values.set(timeoutKey(moved, stage.name, index), encodeValue(timer.since, "A time"));
+    // The path of each stage that the task is under.
+    for (const { index: end } of task.matchAll(/\.|$/g)) {
+      const path = task.slice(0, end);
+      const { stage, index, part } = placeOf(spec, path);
+      const { tries } = parseStageTask(path);
+      if (stage === undefined || !pauses(stage) || (tries === 1 && part !== "timeout")) continue;
+      const spent = getOrCreate(
+        found,
+        spentKey(moved, path, stage.name, index),
+        (): SpentLimits => ({ tries }),
+      );
+      if (part === "timeout") spent.since = timer?.since;
+    }
   }
-  return values;
+  return new Map(Array.from(found, ([key, spent]) => [key, encodeValue(spent, "A node's limits")]));
 }
 
 function pauses({ kind, blocks = [] }: Stage): boolean {
   return kind === "wait" || kind === "sleep" || blocks.some((stages) => stages.some(pauses));
 }
 
-/** It holds for one move only: by the next, the node may have finished. */
-export function timeoutKey({ id, generation }: RunSpec, step: string, index: readonly number[]): string {
-  return `$timeout/${JSON.stringify([id, generation, step, ...index])}`;
+/** It holds for one move, since by the next the node may have finished, and for one try of each node around it. */
+export function spentKey(
+  { id, generation }: RunSpec,
+  path: string,
+  step: string,
+  index: readonly number[],
+): string {
+  const outerTries = parseStageTask(path).outer.map(({ tries }) => tries);
+  return `$spent/${JSON.stringify([id, generation, step, index, outerTries])}`;
 }
 
 /** A run's spec with what it takes from another plan. */

@@ -74,6 +74,18 @@ describeBackends("child plans", (fresh) => {
     await expect(runtime.run(code, "3")).rejects.toThrow("needs max");
   });
 
+  it("wait for an outage in a loop's until, and repeat no round for it", async () => {
+    let [rounds, tests] = [0, 0];
+    const until = () => {
+      if (++tests === 1) throw new TensorlaneError("unavailable", "The judge is down.");
+      return true;
+    };
+    const code = pipeline("judged", { input }, (p) =>
+      p.loop("again", 0, (p) => p.step("add", {}, () => ++rounds, { checkpoint }), { until, max: 3 }),
+    );
+    expect([await (await deploy(fresh(), [code])).run(code, null), tests]).toEqual([1, 2]);
+  });
+
   it("are retried from what had not finished, at any depth", async () => {
     const calls = [];
     let isBroken = true;

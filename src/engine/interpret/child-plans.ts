@@ -192,11 +192,14 @@ export async function finishChild(frame: Frame, value: unknown, scope: Scope): P
   if (node.kind === "map") return recordItem(frame, node.collect ? { ok: true, value } : value);
   const { startedAt, max = 0, args } = await loadState(position, scope);
   const round = frame.child;
-  if (
-    node.kind === "loop" &&
-    !(await isLastRound(node, stepAt(position), { state: value, round, max, args }))
-  )
-    return openChild(position, round + 1, { state: value, round: round + 1 }, frame.path);
+  if (node.kind === "loop") {
+    const site = siteOf(node, scope, position.tries);
+    const entry = scope.task.recorder.entry(site.step, node.kind, position.frame.index);
+    // As an attempt, so that an outage in `until` is waited for, as it is in memory.
+    const test = (): Promise<boolean> => isLastRound(node, site.step, { state: value, round, max, args });
+    if (!(await runAttempt(node, site, entry, test)))
+      return openChild(position, round + 1, { state: value, round: round + 1 }, frame.path);
+  }
   return completeNode(
     position,
     value,

@@ -205,6 +205,43 @@ describeBackends("a wait", (fresh) => {
     expect(await refused.result()).toEqual([true, 2]);
   });
 
+  it.each([
+    ["write", 2, 1, undefined],
+    ["poll", 1, 2, "conflict"],
+  ])(
+    "gives an answer its own verdict when another is judged before its %s",
+    async (when, mine, other, refusal) => {
+      const even = z.number().refine((n) => n % 2 === 0);
+      const ask = pipeline("ask", { input }, (p) => p.wait("ask", null, { answer: even, key: "k" }));
+      const backend = fresh();
+      const run = await (await deploy(backend, [ask])).submit(ask, null);
+      await waitsOf(run);
+      let interrupted = false;
+      const interrupt = async () => {
+        if (interrupted) return;
+        interrupted = true;
+        await waitsOf(run);
+        await run.answer("k", other).catch(() => {});
+      };
+      const slow = altered(backend, ({ runs }) => ({
+        runs: {
+          ...runs,
+          async answer(...args) {
+            if (when === "write") await interrupt();
+            return runs.answer(...args);
+          },
+          async tickets(...args) {
+            await interrupt();
+            return runs.tickets(...args);
+          },
+        },
+      }));
+      const handle = await runtimeOn(slow).get(run.id);
+      expect(await handle.answer("k", mine).catch((error) => error.code)).toBe(refusal);
+      expect(await run.result()).toBe(2);
+    },
+  );
+
   it.each([1, 2])("never lets one key settle two questions (%i at once)", async (concurrency) => {
     const same = pipeline("same", { input }, (p, key) =>
       concurrency === 1

@@ -109,7 +109,7 @@ export async function endWait(
     return { value: await parseGiven(node.answer, value, { ...task.spec, allowUrls }, answerHeading(step)) };
   } catch (error) {
     if (!hasCode(error, "invalid_input")) throw error;
-    const refused = { error: error.toJSON(), count: (question.refused?.count ?? 0) + 1 };
+    const refused = { error: error.toJSON() };
     logStep(siteOf(node, scope, position.tries), {
       type: "step.waiting",
       wait: id,

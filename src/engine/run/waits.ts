@@ -9,7 +9,13 @@ import type { JsonSchema } from "../../plan/input-schema.js";
 import type { Manifest } from "../../plan/manifest.js";
 import { Deployment } from "../deployment.js";
 import type { Connection } from "../ports/backend.js";
-import { fitsQuery, MAX_EARLY_ANSWERS, type OpenTicket, type Timer } from "../ports/run-store.js";
+import {
+  type Answer,
+  fitsQuery,
+  MAX_EARLY_ANSWERS,
+  type OpenTicket,
+  type Timer,
+} from "../ports/run-store.js";
 import { hasEnded, type ListPosition, type RunRecord } from "../record.js";
 import type { TaskId } from "../task-id.js";
 import { runNotFound } from "./follow.js";
@@ -72,8 +78,8 @@ export interface Question extends Pick<WaitInfo, "step" | "index" | "since" | "u
   readonly code: string;
   /** That of the run's spec when it was asked. */
   readonly generation: number;
-  /** Why the schema refused the last answer, and how many it has refused. */
-  readonly refused?: { readonly error: ErrorInfo; readonly count: number };
+  /** Why the schema refused the last answer. */
+  readonly refused?: { readonly error: ErrorInfo };
 }
 
 export function shownKey(task: TaskId): string {
@@ -86,6 +92,10 @@ export function answerHeading(step: string): string {
 
 type Waiting = OpenTicket & { readonly timer: Required<Timer> };
 
+function isWaiting(ticket: OpenTicket): ticket is Waiting {
+  return ticket.timer?.answer !== undefined && ticket.wakeAt === ticket.timer.notBefore;
+}
+
 /** A run's open waits, in the order of their ids, from the one that follows `after`. */
 export async function* readWaits(
   { runs }: Connection,
@@ -94,10 +104,8 @@ export async function* readWaits(
 ): AsyncGenerator<WaitInfo, void> {
   const { id: runId } = record.spec;
   const open = (record.waits ? await runs.tickets(runId) : [])
-    .filter(
-      (ticket): ticket is Waiting =>
-        ticket.wakeAt === ticket.timer?.notBefore && (ticket.timer?.answer ?? "") > after,
-    )
+    .filter(isWaiting)
+    .filter(({ timer }) => timer.answer > after)
     .sort((a, b) => (a.timer.answer < b.timer.answer ? -1 : 1));
   while (open.length > 0) {
     const some = open.splice(0, WAITS_PER_LOAD);
@@ -199,7 +207,8 @@ export async function answerWait(connection: Connection, request: AnswerRequest)
     // JSON is compared as it came, since a repeat may come when the run has ended and the schema is gone.
     const digest = await digestInput(request.parse ? request.value : value);
 
-    const outcome = await runs.answer(runId, { id, bytes, digest, early: keyed.length > 0 });
+    const answer = { id, bytes, digest, early: keyed.length > 0 };
+    const outcome = await runs.answer(runId, answer);
     if (outcome === undefined) throw runNotFound(runId);
     if (outcome.status === "full")
       throw new TensorlaneError(
@@ -208,14 +217,13 @@ export async function answerWait(connection: Connection, request: AnswerRequest)
       );
     if (outcome.status === "stored") await applyChanges(connection, record, outcome);
     if (outcome.status === "answered") {
-      if (outcome.digest !== digest) throw conflict(`Wait ${JSON.stringify(id)} already has another answer.`);
+      if (outcome.digest !== digest) throw answeredOtherwise(id);
       // The write may have been this caller's own, whose reply was lost.
       if (!ended) await requeue(connection, runId);
     }
-    if (outcome.status !== "closed") return question && awaitVerdict(connection, record, id, question);
+    if (outcome.status !== "closed") return question && awaitVerdict(connection, record, answer, question);
     if (ended) throw conflict(`Run ${runId} has ended, and takes no more answers.`);
-    if (!hasMoved)
-      throw conflict(`Wait ${JSON.stringify(id)} has timed out, or the run no longer needs its answer.`);
+    if (!hasMoved) throw waitClosed(id);
     // A run that has moved starts again, and is likely to ask the same soon.
     const isAtRest = (await runs.tickets(runId)).every(({ wakeAt }) => wakeAt !== undefined);
     if (isAtRest && (await readQuestion(connection, runId, id))?.generation === question.generation)
@@ -270,18 +278,22 @@ async function encodeAnswer(waits: KeyedWaits, request: AnswerRequest): ReturnTy
 async function awaitVerdict(
   connection: Connection,
   record: RunRecord,
-  id: string,
+  answer: Answer,
   asked: Question,
 ): Promise<void> {
-  const { id: runId } = record.spec;
+  const [runId, { id }] = [record.spec.id, answer];
   const giveUpAt = performance.now() + SETTLE_TIME;
   for (let tries = 1; performance.now() < giveUpAt; tries++) {
     await sleep(backoffDelay(tries, 2, 250));
     const [ticket] = await connection.runs.tickets(runId, [asked.task]);
-    if (ticket === undefined || ticket.held || ticket.timer?.answer !== id) return;
-    const { refused } = (await readQuestion(connection, runId, id)) ?? {};
-    if (refused && refused.count !== asked.refused?.count)
-      throw new TensorlaneError("invalid_input", refused.error.message);
+    const question = await readQuestion(connection, runId, id);
+    if (ticket === undefined || ticket.held || ticket.timer?.answer !== id) {
+      const noneRefused = question?.generation === asked.generation && question.refused === undefined;
+      return noneRefused ? undefined : checkAnswerStands(connection, record, answer);
+    }
+    // A refusal may be of somebody else's answer, but the wait is open again only if this one was withdrawn.
+    if (question?.refused && isWaiting(ticket))
+      throw new TensorlaneError("invalid_input", question.refused.error.message);
     if (tries !== 3) continue;
     const deployment = await Deployment.read(connection);
     if (deployment.serves(routeOf(record, ticket))) continue;
@@ -290,6 +302,22 @@ async function awaitVerdict(
     if (state !== undefined) await moveIfAbandoned(connection, deployment, state);
     return;
   }
+}
+
+/** Between two polls the answer may have been refused, and the wait settled by another or by its timeout. */
+async function checkAnswerStands(connection: Connection, record: RunRecord, answer: Answer): Promise<void> {
+  const outcome = await connection.runs.answer(record.spec.id, { ...answer, early: false });
+  if (outcome?.status === "stored") await applyChanges(connection, record, outcome);
+  if (outcome?.status === "answered" && outcome.digest !== answer.digest) throw answeredOtherwise(answer.id);
+  if (outcome?.status === "closed") throw waitClosed(answer.id);
+}
+
+function answeredOtherwise(id: string): TensorlaneError {
+  return conflict(`Wait ${JSON.stringify(id)} already has another answer.`);
+}
+
+function waitClosed(id: string): TensorlaneError {
+  return conflict(`Wait ${JSON.stringify(id)} has timed out, or the run no longer needs its answer.`);
 }
 
 function noSuchWait(runId: string, id: unknown): TensorlaneError {

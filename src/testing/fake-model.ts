@@ -1,5 +1,6 @@
 import { messageOf, TensorlaneError } from "../core/errors.js";
 import type { Tensors } from "../core/tensor/tensor.js";
+import { yieldToEventLoop } from "../core/util/slices.js";
 import type {
   Inference,
   ModelCall,
@@ -68,7 +69,8 @@ export class FakeModels implements Inference {
   async prepare(): Promise<void> {}
 
   async infer(call: ModelCall): Promise<ModelReply> {
-    const answer = await this.#ask(call);
+    // It yields as a real call does, or a step that calls in a loop could be neither cancelled nor timed out.
+    const answer = await this.#ask(call).finally(yieldToEventLoop);
     if (!isStream(answer)) return checked(call, answer, false);
     throw new TensorlaneError(
       "contract_mismatch",

@@ -203,3 +203,15 @@ it("refuses a value that could not cross a cut, though none follows", async () =
     message: expect.stringContaining("seen"),
   });
 });
+
+it("times out a step that calls a fake model without end", async () => {
+  const refine = async (_, { infer }) => {
+    for (;;) await infer(doubler, { x: of(1) });
+  };
+  const endless = pipeline("endless", none, (p) =>
+    p.step("refine", {}, refine, { models: [doubler], timeout: 20 }),
+  );
+  const runtime = createTestRuntime({ pipelines: [endless], models: [doubles] });
+  onTestFinished(() => runtime.close());
+  await expect(runtime.run(endless, {})).rejects.toMatchObject({ code: "deadline_exceeded" });
+});

@@ -33,6 +33,7 @@ const flag = z.preprocess(
 );
 const wait = seconds((time) => time.min(0)).describe(`How long to wait for the run to end: ${SECONDS}`);
 const limit = numeric(z.int().min(1).max(1000));
+const NOT_A_DEADLINE = `give ${SECONDS}, up to a year, or an ISO 8601 time with a zone`;
 const NOT_A_CURSOR = "pass a page's next as it is";
 const label = z
   .array(
@@ -56,8 +57,11 @@ export const QUERIES = {
       priority: z.enum(["live", "batch"]),
       deadline: z
         .union(
-          [seconds((time) => time.positive().max(SECONDS_PER_YEAR)), z.iso.datetime({ offset: true })],
-          `give ${SECONDS}, up to a year, or an ISO 8601 time with a zone`,
+          [
+            seconds((time) => time.positive().max(SECONDS_PER_YEAR)),
+            z.iso.datetime({ offset: true, error: NOT_A_DEADLINE }),
+          ],
+          NOT_A_DEADLINE,
         )
         .describe(`A time, or how long from now: ${SECONDS}`),
       label,

@@ -87,6 +87,7 @@ describe("the gateway's limits", () => {
     ["wait=1&wait=2", /given twice/],
     ["priority=urgent", /"live"\|"batch"/],
     ["deadline=0", /"deadline" is wrong/],
+    ["deadline=2w", /give seconds, or text such as/],
     ["deadline=2020-01-01T00:00:00Z", /has passed/],
     ["label=a", /NAME=VALUE/],
     ["label=a=1&label=a=2", /one value for each label/],

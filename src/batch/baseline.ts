@@ -52,6 +52,7 @@ export class Baseline {
   readonly #declared: ReadonlySet<string>;
   readonly #byPlan = new Map<string, Provenance>();
   readonly #firstSeen = new Map<string, Provenance[string] | null>();
+  #hasKeptAnswered = false;
   /** What changed before this time must be in the reports. */
   #askedAt = performance.now();
   #once = new OncePerKey<"current", Current>();
@@ -122,6 +123,18 @@ export class Baseline {
     // With no worker to ask, the batch's own code is the best sign of what the next one will run.
     const code = parts.code ?? (typeof pipeline === "string" ? undefined : await client.buildOf(pipeline));
     return changedParts(made, { ...parts, ...(code !== undefined && { code }) }).length === 0;
+  }
+
+  /** Whether to keep a stale run that may have been answered. The first time, it warns. */
+  keepsAnswered(): boolean {
+    const { redoStale, onWarning } = this.#call.options;
+    if (redoStale) return false;
+    if (!this.#hasKeptAnswered)
+      onWarning?.(
+        "Some runs from an earlier call are stale. Their results are kept, so that nobody is asked twice. --redo-stale does them again.",
+      );
+    this.#hasKeptAnswered = true;
+    return true;
   }
 
   /** Warns, once for each part, if the part changes during this call. */

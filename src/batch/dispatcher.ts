@@ -11,13 +11,16 @@ import { hasEnded, type RunSpec } from "../engine/record.js";
 import { describeRun, type RunInfo, StrandedCheck } from "../engine/run/info.js";
 import { cancelRun } from "../engine/run/lifecycle.js";
 import { prepareRun, type SubmitOptions, startAndFollow } from "../engine/run/submit.js";
+import { DEFAULT_RETENTION } from "../pipeline/pipeline.js";
 import type { Manifest } from "../plan/manifest.js";
+import { holdsWait } from "../plan/plan.js";
 import type { Baseline } from "./baseline.js";
 import type { Provenance } from "./provenance.js";
 import type { RunResult } from "./types.js";
-import { holdsWait, type WaitingRuns } from "./waiting.js";
+import type { WaitingRuns } from "./waiting.js";
 import type { Window } from "./window.js";
 
+const UNCOLLECTED_RETENTION = 30 * 24 * 60 * 60 * 1000;
 /** Limits how many inputs are encoded at once, and how many retry against a backend that is down or full. */
 const SUBMITS_AT_ONCE = 32;
 const ITEM_ERRORS = ["invalid_input", "too_large", "not_portable"] as const;
@@ -100,8 +103,7 @@ export class Dispatcher {
         }
         const made =
           hasFile || wasFound ? await blockers.retryWhileUnavailable(() => baseline.madeBy(spec)) : undefined;
-        if (!wasFound || (await this.#isCurrent(item, spec, result, made!)))
-          return { result, made, wasFound };
+        if (!wasFound || (await this.#accepts(item, spec, result, made!))) return { result, made, wasFound };
         stale.push(spec);
       } catch (error) {
         if (!lifetime.active) throw error;
@@ -139,10 +141,10 @@ export class Dispatcher {
     return { runId, ...ending };
   }
 
-  /** Whether an existing run has the result that a new one would. */
-  async #isCurrent(
+  /** Whether an existing run's result stands in for that of a new one. */
+  async #accepts(
     item: Item,
-    { labels }: RunSpec,
+    { labels, stages }: RunSpec,
     { status }: RunResult,
     made: Provenance,
   ): Promise<boolean> {
@@ -150,7 +152,9 @@ export class Dispatcher {
     // Workers of 0.1.0 recorded no build, so such a line could never be detected as stale.
     if (status === "succeeded" && made.code === undefined && !made.version) return false;
     if (labels[ETAG_LABEL] !== this.#labelsOf(item)?.[ETAG_LABEL]) return false;
-    return blockers.retryWhileUnavailable(() => baseline.isCurrent(made));
+    if (await blockers.retryWhileUnavailable(() => baseline.isCurrent(made))) return true;
+    // A new run would discard people's answers, and those may be what changed a resource.
+    return holdsWait(stages) && baseline.keepsAnswered();
   }
 
   #labelsOf({ etags }: Item): SubmitOptions["labels"] {
@@ -177,7 +181,10 @@ export class Dispatcher {
         idempotencyKey,
       });
       // An item has its batch's start time, so it cannot undo a removal from a gallery that was made since.
-      const run = { ...prepared, spec: { ...prepared.spec, submittedAt: began } };
+      const run = {
+        ...prepared,
+        spec: { ...prepared.spec, submittedAt: began, ...untilCollected(prepared.spec) },
+      };
       const rejectUnusable = async (found: RunSpec): Promise<void> => {
         const isStale = stale.some(({ id, createdAt }) => id === found.id && createdAt === found.createdAt);
         if (isStale || (await this.#isObsolete(found, since)))
@@ -208,6 +215,12 @@ export class Dispatcher {
     await runs.erase(runId);
     return (await runs.read(runId)) === undefined;
   }
+}
+
+/** People may answer while no call is running, and a result that expired would have them asked again. */
+function untilCollected({ stages, retention }: RunSpec): Pick<RunSpec, "keepResultFor"> {
+  const isDefault = retention.succeeded === DEFAULT_RETENTION.succeeded;
+  return isDefault && holdsWait(stages) ? { keepResultFor: UNCOLLECTED_RETENTION } : {};
 }
 
 function dropInput(item: Item): boolean {

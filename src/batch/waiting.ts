@@ -1,6 +1,6 @@
 /** Finds a batch's runs that wait for an answer. They may do so for days, so they leave the window. */
 import type { Connection } from "../engine/ports/backend.js";
-import type { Stage } from "../plan/plan.js";
+import { holdsWait } from "../plan/plan.js";
 import type { ActiveRun } from "./dispatcher.js";
 import type { Window } from "./window.js";
 
@@ -8,10 +8,6 @@ import type { Window } from "./window.js";
 const SAMPLE_SIZE = 16;
 /** How many are read again at each call, to see whether they were answered. */
 const RECHECKED = 128;
-
-export function holdsWait(stages: readonly Stage[]): boolean {
-  return stages.some(({ kind, blocks }) => kind === "wait" || blocks?.some(holdsWait));
-}
 
 export class WaitingRuns {
   readonly #connection: Connection;

@@ -28,6 +28,8 @@ export interface RunSpec {
   /** Its deadline is the default one, which starts again whenever the run makes progress. */
   readonly sliding?: true;
   readonly retention: Retention;
+  /** How long it is kept if it succeeds, in place of `retention.succeeded`. */
+  readonly keepResultFor?: number;
   readonly hasEndHook: boolean;
   /** As in `Manifest`, which is stored only once the plan has had a worker. */
   readonly resources?: readonly string[];

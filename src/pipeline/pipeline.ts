@@ -22,7 +22,8 @@ const OPTIONS = [
   "onEnd",
 ] as const;
 const DAY = 24 * 60 * 60 * 1000;
-const DEFAULT_RETENTION: Retention = { succeeded: DAY, failed: 7 * DAY };
+/** For a pipeline that declares none. */
+export const DEFAULT_RETENTION: Retention = { succeeded: DAY, failed: 7 * DAY };
 /** Any shorter, and a run could be gone before its caller has read the result. */
 const RETENTION: DurationRange = [
   "a duration in whole milliseconds, at least 1000",

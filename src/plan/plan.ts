@@ -79,6 +79,11 @@ export function hasChildren({ spread, blocks }: Pick<Stage, "spread" | "blocks">
   return spread || blocks !== undefined;
 }
 
+/** Whether some stages, or their child plans, wait for an answer. */
+export function holdsWait(stages: readonly Stage[]): boolean {
+  return stages.some(({ kind, blocks }) => kind === "wait" || blocks?.some(holdsWait));
+}
+
 /** The lanes of some stages, and of their child plans. */
 export function lanesIn(stages: readonly Stage[]): string[] {
   const lanes = stages.map(({ lane }) => lane);

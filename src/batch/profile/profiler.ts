@@ -86,7 +86,7 @@ export class Profiler {
       this.#unread && `Some profiles could not be read. ${this.#unread}`,
       totals.partial && PARTIAL,
       totals.pausedMs > 0 &&
-        `A run's waits and sleeps took ${duration(totals.pausedMs / totals.runs)} on average. They hold no worker, but the run keeps its place in --window.`,
+        `A run's waits and sleeps took ${duration(totals.pausedMs / totals.runs)} on average. They hold no worker, but a run that sleeps keeps its place in --window.`,
       models.length > 0 && statistics === undefined && NO_TRITON,
       ...Array.from(
         statistics?.failures ?? [],

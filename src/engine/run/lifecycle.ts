@@ -100,8 +100,8 @@ export function closingCommit(spec: RunSpec, status: RunStatus): Commit {
   return { log: [], models: [], values: new Map(), advance: { keepFor: keepFor(spec, status) } };
 }
 
-function keepFor({ retention }: RunSpec, status: RunStatus): number {
-  return status === "succeeded" ? retention.succeeded : retention.failed;
+function keepFor({ retention, keepResultFor }: RunSpec, status: RunStatus): number {
+  return status === "succeeded" ? (keepResultFor ?? retention.succeeded) : retention.failed;
 }
 
 /** Whether it was this call that ended the run. */

@@ -39,6 +39,7 @@ export async function retryRun(
     createdAt,
     deadline: createdAt + (spec.deadline - spec.createdAt),
     generation: undefined,
+    keepResultFor: undefined,
     kept,
   };
   const progress = { ...start, ...resumed(retry, start) };

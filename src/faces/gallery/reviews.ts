@@ -8,7 +8,7 @@ import { decodeEntry } from "../../engine/events.js";
 import type { Connection } from "../../engine/ports/backend.js";
 import { INPUT_KEY } from "../../engine/ports/run-store.js";
 import type { RunSpec } from "../../engine/record.js";
-import type { Stage } from "../../plan/plan.js";
+import { holdsWait } from "../../plan/plan.js";
 import { nameKey } from "./names.js";
 
 interface Question {
@@ -19,7 +19,7 @@ interface Question {
 const INPUT_FIELDS = ["image", "detail", "namespace", "threshold", "margin", "timeout"];
 
 export function mayReview({ resources, stages }: RunSpec): boolean {
-  return resources?.includes("gallery") === true && hasWait(stages);
+  return resources?.includes("gallery") === true && holdsWait(stages);
 }
 
 /** Such an input names nobody, so its photo need not be read. */
@@ -63,10 +63,6 @@ export async function asksAbout(
   return [...values].some(
     ([name, bytes]) => name !== INPUT_KEY && questionsIn(decodeValue(bytes)).some(isAbout),
   );
-}
-
-function hasWait(stages: readonly Stage[]): boolean {
-  return stages.some(({ kind, blocks }) => kind === "wait" || blocks?.some(hasWait));
 }
 
 function questionsIn(value: unknown): Question[] {

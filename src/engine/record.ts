@@ -3,7 +3,7 @@ import type { ErrorInfo } from "../core/errors.js";
 import type { TraceHeaders } from "../core/util/trace-headers.js";
 import type { AllowList } from "../core/value/allow-list.js";
 import type { Priority, Retention } from "../pipeline/options.js";
-import type { Enrolment } from "../plan/manifest.js";
+import type { Enrolment, Manifest } from "../plan/manifest.js";
 import type { Stage } from "../plan/plan.js";
 
 export const RECORD_VERSION = 2;
@@ -31,8 +31,9 @@ export interface RunSpec {
   /** How long it is kept if it succeeds, in place of `retention.succeeded`. */
   readonly keepResultFor?: number;
   readonly hasEndHook: boolean;
-  /** As in `Manifest`, which is stored only once the plan has had a worker. */
+  /** These two are as in `Manifest`, which is stored only once the plan has had a worker. */
   readonly resources?: readonly string[];
+  readonly keyedWaits?: Manifest["keyedWaits"];
   readonly enrols?: Enrolment;
   /** Where the URLs in its input may point. Without it, as in most runs of version 1, each allows itself. */
   readonly allowUrls?: AllowList;

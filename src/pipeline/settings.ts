@@ -41,7 +41,7 @@ export function isWaitKey(key: string): boolean {
 export function waitKeyOf(key: unknown, refuse: Refuse): string {
   if ((typeof key === "string" || Number.isSafeInteger(key)) && isWaitKey(String(key))) return String(key);
   return refuse(
-    `needs a key of 1 to ${MAX_KEY_LENGTH} printable characters that does not start with "${DIGEST_PREFIX}", but got ${shown(key)}`,
+    `needs a key of 1 to ${MAX_KEY_LENGTH} printable characters, which is not "." or ".." and does not start with "${DIGEST_PREFIX}", but got ${shown(key)}`,
   );
 }
 

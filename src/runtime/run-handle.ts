@@ -78,7 +78,7 @@ export function createHandle<Output>(
       for await (const wait of readWaits(connection, record)) waits.push(wait);
       return { ...(await describeRun(record, new StrandedCheck(connection))), waits };
     },
-    answer: (id, value) => answerWait(connection, { runId: spec.id, id, value, currentPlan }),
+    answer: (id, value) => answerWait(connection, { runId: spec.id, id, value }),
     profile: () => readProfile(connection, spec.id),
     async retry() {
       const retried = await retryRun(connection, spec.id, await currentPlan(spec.pipeline));

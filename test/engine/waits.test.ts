@@ -190,7 +190,6 @@ describeBackends("a wait", (fresh) => {
     });
     const runtime = runtimeOn(backend);
     const [run, refused] = [await runtime.submit(keyed, null), await runtime.submit(keyed, null)];
-    await workerOn(backend, [keyed]);
     await expect(run.answer("größe/1", 1)).rejects.toEqual(code("invalid_input"));
     await Promise.all([
       run.answer("größe/1", false),
@@ -198,6 +197,7 @@ describeBackends("a wait", (fresh) => {
       refused.answer("größe/1", true),
       refused.answer("7", -1),
     ]);
+    await workerOn(backend, [keyed]);
     release.open(7);
     expect(await run.result()).toEqual([false, 1]);
     for await (const { error } of refused.events()) if (error) break;

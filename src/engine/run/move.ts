@@ -112,7 +112,7 @@ export function spentKey(
 
 /** A run's spec with what it takes from another plan. */
 export function onPlan(spec: RunSpec, manifest: Manifest): RunSpec {
-  const { fingerprint, stages, retention, hasEndHook, resources } = manifest;
+  const { fingerprint, stages, retention, hasEndHook, resources, keyedWaits } = manifest;
   const lanes = lanesIn(stages.fused);
   const keepsStages =
     fingerprint === spec.fingerprint && lanesIn(spec.stages).every((lane) => lanes.includes(lane));
@@ -123,6 +123,7 @@ export function onPlan(spec: RunSpec, manifest: Manifest): RunSpec {
     retention,
     hasEndHook,
     resources,
+    keyedWaits,
     enrols: enrolmentOf(manifest),
     // A record keeps its version, so that its submitter can still read it.
     pins: spec.version === 1 ? undefined : pinsRuns(manifest),

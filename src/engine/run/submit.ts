@@ -81,6 +81,7 @@ export async function prepareRun(
     retention: manifest.retention,
     hasEndHook: manifest.hasEndHook,
     resources: manifest.resources,
+    keyedWaits: manifest.keyedWaits,
     enrols: enrolmentOf(manifest),
     allowUrls: options.onlyUrls ?? [ANY_PUBLIC, ...allowUrls],
     webhook: options.webhook,

@@ -180,8 +180,6 @@ export interface AnswerRequest {
   readonly onlyUrls?: AllowList;
   /** Parses the blobs and tensors of a value that came as JSON. */
   readonly parse?: (value: unknown, schema: JsonSchema, heading: string) => unknown;
-  /** Finds the pipeline's current plan, for a run whose own has never had a worker. */
-  readonly currentPlan: (pipeline: string) => Promise<Manifest>;
 }
 
 /** An answer, as it is kept among the run's values. */
@@ -198,7 +196,7 @@ export async function answerWait(connection: Connection, request: AnswerRequest)
     if (record === undefined) throw runNotFound(runId);
     const ended = hasEnded(record.status);
     const hasMoved = question !== undefined && question.generation !== (record.spec.generation ?? 0);
-    const keyed = ended || (question && !hasMoved) ? [] : await keyedWaitsFor(connection, record, request);
+    const keyed = ended || (question && !hasMoved) ? [] : await keyedWaitsFor(connection, record, id);
     if (!ended && question === undefined && keyed.length === 0) throw noSuchWait(runId, id);
     const candidates =
       keyed.length > 0 ? keyed : question ? [{ step: question.step, answer: question.schema }] : [];
@@ -247,13 +245,9 @@ async function readQuestion({ runs }: Connection, runId: string, id: string): Pr
 type KeyedWaits = NonNullable<Manifest["keyedWaits"]>;
 
 /** The waits of the run's plan that may open with this id. */
-async function keyedWaitsFor(
-  { workers }: Connection,
-  { spec }: RunRecord,
-  { id, currentPlan }: AnswerRequest,
-): Promise<KeyedWaits> {
+async function keyedWaitsFor({ workers }: Connection, { spec }: RunRecord, id: string): Promise<KeyedWaits> {
   if (!isWaitKey(id)) return [];
-  const { keyedWaits = [] } = (await workers.manifest(spec)) ?? (await currentPlan(spec.pipeline));
+  const { keyedWaits = [] } = (await workers.manifest(spec)) ?? spec;
   const named = keyedWaits.filter(({ key }) => key === id);
   return named.length > 0 ? named : keyedWaits.filter(({ key }) => key === undefined);
 }

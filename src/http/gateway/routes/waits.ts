@@ -98,7 +98,6 @@ export async function createAnswer(c: Context, service: Service): Promise<Respon
       onlyUrls: service.allowUrls,
       parse: (value, schema, heading) =>
         parseBinaryParts(value, SchemaCursor.of(schema), heading, service.allowUrls),
-      currentPlan: (pipeline) => service.manifest(pipeline),
     });
   } finally {
     share.release();

@@ -88,6 +88,8 @@ it("has every entry point in the app that bundlers are tested on", () => {
 });
 
 it("has every route in docs/http.md", () => {
-  const routes = [...OPEN_ROUTES, ...GUARDED_ROUTES].map(([method, path]) => `\`${method} ${path}\``);
+  const routes = [...OPEN_ROUTES, ...GUARDED_ROUTES].map(
+    ([method, path]) => `\`${method} ${path.replace(/\{.*\}$/, "")}\``,
+  );
   expect(routes.filter((route) => !read("docs/http.md").includes(route))).toEqual([]);
 });

@@ -100,7 +100,7 @@ export class Load {
       }
       await this.#answer(run, story, wait, value);
     }
-    const { waits = [] } = await this.#insist("info", () => run.info());
+    const { waits } = await this.#insist("info", () => run.info());
     const again = waits.find(({ id }) => story.answers.has(id));
     if (again) throw new Error(`wait ${again.id} is open, though its answer was acknowledged`);
   }

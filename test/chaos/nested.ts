@@ -75,7 +75,8 @@ export function nestedEvents({ width }: Story["input"]): string[] {
     "run.started",
     ...OTHER_STEPS.flatMap((step) => [`step.started ${step}`, `step.completed ${step}`]),
     ...["rest/ignored", "rest/nap"].map((step) => `step.waiting ${step}`),
-    ...["step.retried rescue/try", "step.failed rescue/try"],
+    "step.retried rescue/try",
+    "step.failed rescue/try",
     ...rounds.flatMap((at) => ROUND_STEPS.map((step) => `step.completed ${step} ${at}`)),
   ];
 }

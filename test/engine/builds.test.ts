@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises";
-import { expect, it, onTestFinished, vi } from "vitest";
+import { expect, it, vi } from "vitest";
 import * as z from "zod";
-import { type Backend, pipeline, plan, type RunHandle } from "../../src/index.js";
+import { type Backend, pipeline, plan } from "../../src/index.js";
 import {
   deploy,
   describeBackends,

@@ -170,7 +170,7 @@ function choose(scope, choice: number) {
 const chooseAll = (scope, choices) => choices.map((choice) => choose(scope, choice));
 
 /** With `isCut`, each node gets its own options, at every depth. */
-export function toPipeline(name: string, program, isCut = false, limits = undefined) {
+export function toPipeline(name: string, program, isCut = false, limits?) {
   const declare = (p, { nodes, result }, outer, prefix: string) => {
     const scope = [...outer];
     for (const [index, node] of nodes.entries()) {

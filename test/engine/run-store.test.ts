@@ -6,7 +6,7 @@ const batch = (text, count = 1) => ({ count, bytes: Buffer.from(text) });
 const stage = (index, successors = []) => ({
   count: `done:${index}`,
   open: successors.map(({ index, after }) => ({
-    task: `${index}`,
+    task: String(index),
     when: after.map((at) => [`done:${at}`, 1]),
   })),
 });

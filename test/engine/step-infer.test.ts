@@ -105,7 +105,7 @@ describe("with a fake", () => {
   });
 
   it.each([
-    ["does not await it", (call) => void call, {}],
+    ["does not await it", () => undefined, {}],
     ["times out", (call) => call, { timeout: 20 }],
   ])("cancels a call when its step %s, and refuses later ones", async (_, finish, options) => {
     const cancelled = gate<unknown>();

@@ -100,13 +100,14 @@ function refuses(status: number, headers = {}): Reply {
 /** Speaks OpenAI's streaming format, and gives the replies in turn. */
 async function chatServer(replies: Reply[]) {
   const prompts: string[] = [];
-  const server = createServer(async (request, response) => {
+  const reply = async (request, response) => {
     const { model, stream, messages } = (await json(request)) as Record<string, never>;
     const call = [request.method, request.url, request.headers.authorization, model, stream].join(" ");
     if (call !== "POST /v1/chat/completions Bearer key small true") return refuses(404)(response);
     prompts.push((messages[0] as { content: string }).content);
     (replies[prompts.length - 1] ?? refuses(400))(response);
-  });
+  };
+  const server = createServer((request, response) => void reply(request, response));
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => {
     server.close().closeAllConnections();

@@ -20,7 +20,7 @@ const photo = (name: string) => readFileSync(dataPath(`faces-public/${name}.jpg`
 
 function waitsOf(run: RunHandle, count = 1) {
   const open = async () => {
-    const { waits = [], error } = await run.info();
+    const { waits, error } = await run.info();
     if (error) throw new Error(error.message);
     return waits.length === count && waits;
   };

@@ -9,7 +9,7 @@ import type { Redis, RedisOptions } from "ioredis";
 import { settlesWithin } from "../../core/util/async.js";
 import type { Consumer } from "../../engine/ports/backend.js";
 import type { ClientFactory } from "./client-factory.js";
-import { batchWritesIfBusy, type ClientPool } from "./client-pool.js";
+import { type ClientPool } from "./client-pool.js";
 import type { Keys } from "./keys.js";
 import { parseInfo } from "./server-info.js";
 
@@ -95,7 +95,6 @@ export class Bull {
       const work = handle(job).finally(() => inProgress.delete(work));
       inProgress.add(work);
       const delay = await work;
-      batchWritesIfBusy(connection.stream, inProgress.size);
       if (delay === undefined) return;
       await job.moveToDelayed(Date.now() + delay, token);
       throw new DelayedError();

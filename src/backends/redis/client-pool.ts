@@ -199,11 +199,11 @@ async function peerOf({ stream }: Redis): Promise<string> {
   return labelOf({ host, port });
 }
 
-/** With more than this in flight, throughput matters more than the latency of one. */
-const BUSY = 2;
+/** With fewer in flight, each goes at once, so that Redis works on it while this process prepares the next. */
+const BUSY = 16;
 
 /** Under load, buffers the socket for one turn of the event loop, so that its commands share a system call. */
-export function batchWritesIfBusy(socket: Socket, inFlight: number): void {
+function batchWritesIfBusy(socket: Socket, inFlight: number): void {
   if (inFlight <= BUSY || socket.writableCorked > 0) return;
   socket.cork();
   setImmediate(() => socket.uncork());

@@ -78,9 +78,9 @@ export class RedisJobQueue implements JobQueue {
   async add(jobs: readonly Job[]): Promise<void> {
     const { bull, clock } = this.#parts;
     const timestamp = clock.now();
-    const added = jobs.map((job) => {
+    const added = jobs.flatMap((job) => {
       const delay = (job.notBefore ?? 0) - timestamp;
-      if (delay > TIMER_HORIZON) return undefined;
+      if (delay > TIMER_HORIZON) return [];
       const data: JobData = { version: JOB_VERSION, ...job.ticket, build: job.build };
       const priority = PRIORITY[job.priority][job.continues ? 0 : 1];
       const [queue, name, id] = [queueName(job.queue), job.ticket.task, jobId(job)];

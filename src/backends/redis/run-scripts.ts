@@ -60,10 +60,9 @@ local function hasEnded(status) return status ~= 'queued' and status ~= 'running
 
 /** `storeValues` and `storeReport` take what `valueData` and `reportData` of run-store.ts send. `retire` starts retention. */
 const WRITE_HELPERS = `${NOW}${TASK_HELPERS}
-local function storeReport(notice, hasBuild)
+local function storeReport(notice)
   for _ = 1, args.models do redis.call('HSET', record, 'model:' .. take(), 1) end
-  local build = args.build and take()
-  if build and not hasBuild then redis.call('HSETNX', record, 'build', build) end
+  if args.build then redis.call('HSETNX', record, 'build', take()) end
   if args.profile then redis.call('RPUSH', profile, take()) end
   if #args.log == 0 then return end
   local seq, logBytes = unpack(redis.call('HMGET', record, 'seq', 'logBytes'))
@@ -321,7 +320,7 @@ export const commit = runScript<Buffer | null>(
 local task, advance = leasedTask(), args.advance
 if not task then return false end
 closeTask(args.task, task)
-local waitingFor, build, progressAt, generation = unpack(redis.call('HMGET', record, 'waitingFor', 'build', 'progressAt', 'generation'))
+local waitingFor, progressAt, generation = unpack(redis.call('HMGET', record, 'waitingFor', 'progressAt', 'generation'))
 runGeneration = tonumber(generation or 0)
 if waitingFor then redis.call('HDEL', record, 'waitingFor') end
 if tonumber(progressAt) ~= now then redis.call('HSET', record, 'progressAt', now) end
@@ -331,7 +330,7 @@ if advance.withdraw then
   redis.call('HDEL', values, '${ANSWER_PREFIX}' .. advance.withdraw)
 end
 storeValues()
-storeReport('more', build)
+storeReport('more')
 if advance.count then known[advance.count] = writeCounter('HINCRBY', advance.count, 1) end
 for _, opening in ipairs(advance.open or {}) do
   local isReached = true

@@ -34,7 +34,7 @@ import { RunEndSubscription, type Subscriber } from "./subscriber.js";
 const LOG_PAGE = 256;
 const SPECS_KEPT = 256;
 /** The calls that one script serves, and the size from which a call has a script to itself. */
-const MAX_BATCH = 16;
+const MAX_BATCH = 8;
 const MAX_BATCHED_BYTES = 16_384;
 /** A batch run with no more time than this is swept with the live runs. */
 const URGENT_WITHIN = 60 * 60_000;
@@ -81,7 +81,7 @@ export function redisRunStore(pool: ClientPool, keys: Keys, subscriber: Subscrib
     const batches = log.map(({ count, once }) => ({ count, once }));
     return Object.assign(args, {
       id: runId,
-      channel: keys.logChannel(runId),
+      channel: log.length > 0 ? keys.logChannel(runId) : undefined,
       models: models.length,
       build: build === undefined ? undefined : true,
       profile: profile === undefined ? undefined : true,

@@ -117,7 +117,9 @@ export async function ask(
   // A terminal in raw mode sends no signal.
   lines.on("SIGINT", () => process.emit("SIGINT"));
   let isTaking = false;
-  lines.on("close", () => void (isTaking || stderr.write("\n")));
+  lines.on("close", () => {
+    if (!isTaking) stderr.write("\n");
+  });
   try {
     lines.prompt();
     for await (const line of lines) {

@@ -254,14 +254,14 @@ async function keyedWaitsFor({ workers }: Connection, { spec }: RunRecord, id: s
 
 /** By the first schema that it fits. With none, the run has ended, and the answer is only compared with an earlier one. */
 async function encodeAnswer(waits: KeyedWaits, request: AnswerRequest): ReturnType<typeof encodeGiven> {
-  const [{ step = "", answer: schema = {} } = {}, ...others] = waits;
+  const { step, answer: schema } = waits[0] ?? { step: "", answer: {} };
   const { value, parse, allowUrls } = request;
   const heading = answerHeading(step);
   try {
     return await encodeGiven({ schema, heading }, parse ? parse(value, schema, heading) : value, allowUrls);
   } catch (error) {
-    if (others.length === 0) throw error;
-    return encodeAnswer(others, request);
+    if (waits.length <= 1) throw error;
+    return encodeAnswer(waits.slice(1), request);
   }
 }
 

@@ -252,7 +252,7 @@ export class ClaimedTask implements TaskContext {
     this.#tracing.traceDurable(job);
     const isKept = keepsProfiles && (isProfiled(job) || outcome === "failed");
     const profile = isKept ? encodeProfile(job) : undefined;
-    const { build } = this.#plan;
+    const build = this.claim.build === undefined ? this.#plan.build : undefined;
     return { job, outcome, report: { log, models: [...this.models.values()], profile, build } };
   }
 

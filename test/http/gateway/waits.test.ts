@@ -101,7 +101,7 @@ describeBackends("waits over HTTP", (fresh) => {
     expect(await sizes("pipeline=review")).toEqual([1]);
     expect((await bodyOf(api.call(`/v1/runs/${large.id}`), 200)).waits).toHaveLength(2);
     const { waits } = await large.info();
-    expect(waits.map(({ index }) => index[0]).sort()).toEqual([0, 1, 2]);
+    expect(waits.map(({ index }) => index[0]).sort((a, b) => a - b)).toEqual([0, 1, 2]);
     const listed = [];
     for await (const { id } of api.client.waits({ labels: { team: "a" } })) listed.push(id);
     expect(listed).toEqual(waits.map(({ id }) => id));

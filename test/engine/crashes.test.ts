@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { redis } from "../../src/backends/redis/index.js";
-import { runtimeOn } from "../support/backends.js";
+import { eventsOf, runtimeOn } from "../support/backends.js";
 import { describeWith } from "../support/needs.js";
 import { redisServer } from "../support/redis.js";
 import { ownRedis } from "./own-redis.js";
@@ -23,5 +23,15 @@ describeWith([redisServer], "an input that crashes its worker", () => {
     await expect(guilty.result()).rejects.toMatchObject({ code: "worker_crashed" });
     for (const run of [...slow, ...later, await submit({})]) expect(await run.result()).toBeTypeOf("number");
     for (const run of endless) expect(await run.info()).toMatchObject({ status: "running" });
+  });
+});
+
+describeWith([redisServer], "a worker that is killed in a checkpointed loop", () => {
+  it("repeats only that round", async () => {
+    const { url } = await ownRedis();
+    const worker = await troubledWorker({ url, name: "looping" }, { supervised: true });
+    const run = await runtimeOn(redis(url)).submit("looping", 2);
+    expect([await run.result(), worker.deaths]).toEqual([10, 1]);
+    expect((await eventsOf(run)).flatMap(({ value }) => value ?? [])).toEqual([0, 1, 2, 2, 3, 4]);
   });
 });

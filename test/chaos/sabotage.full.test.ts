@@ -28,8 +28,8 @@ const sabotages = [
   },
   {
     flaw: "a run is pinned to no build",
-    sound: "redis.call('HSETNX', record, 'build', build)",
-    broken: "",
+    sound: "redis.call('HSETNX', record, 'build', take())",
+    broken: "take()",
     problem: /wrong output/,
   },
   {

@@ -16,7 +16,9 @@ it("loads only the declarations of commands for --help", async () => {
     "dist/src/cli/own-package.js",
     "dist/src/cli/program.js",
     "dist/src/cli/shipped.js",
+    "dist/src/core/errors.js",
     "dist/src/core/host/files.js",
+    "dist/src/core/util/duration.js",
   ]);
 });
 

@@ -78,6 +78,12 @@ function countStandingEvents(events: readonly RunEvent[]): Tally {
     // The one node that has a `retry` is in no map or loop.
     if (event.type === "step.retried") retriedSteps.push(event.step);
   }
+  // A step goes on after a move with the tries that it has left, so it is not retried again.
+  for (const event of events.slice(0, restartedAt))
+    if (event.type === "step.retried" && !retriedSteps.includes(event.step) && event.step === "rescue/try") {
+      retriedSteps.push(event.step);
+      counts.add(`${event.type} ${event.step}`);
+    }
   return counts;
 }
 

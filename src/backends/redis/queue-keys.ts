@@ -11,6 +11,7 @@ import type { RunStore, Ticket } from "../../engine/ports/run-store.js";
 import type { Priority } from "../../pipeline/options.js";
 import type { Bull } from "./bullmq.js";
 import type { ClientPool } from "./client-pool.js";
+import { NOW } from "./clock.js";
 import type { Keys } from "./keys.js";
 import { script } from "./script.js";
 import { HEARTBEAT_TTL } from "./worker-registry.js";
@@ -131,10 +132,19 @@ const OTHER_KEYS = [
   "completed",
 ];
 
+/** A worker whose clock is fast delays a job for too long. If the job's task is closed since, only this makes it due, to be dropped. */
 const deleteIfUnused = script<Buffer>(
   "deleteQueue",
-  `#!lua flags=allow-oom
-if redis.call('EXISTS', KEYS[1]) == 1 then return 'served' end
+  `#!lua flags=allow-oom${NOW}
+if redis.call('EXISTS', KEYS[1]) == 1 then
+  local delayed = ARGV[1] .. 'delayed'
+  local last = redis.call('ZRANGE', delayed, ${-STALE_SAMPLE}, -1, 'WITHSCORES')
+  for at = 1, #last, 2 do
+    local delay = redis.call('HGET', ARGV[1] .. last[at], 'delay') or 0
+    if last[at + 1] / 2^12 > now + delay + 1000 then redis.call('ZADD', delayed, 0, last[at]) end
+  end
+  return 'served'
+end
 if redis.call('EXISTS', unpack(KEYS, 2, ${IN_USE_KEYS.length})) > 0 then return 'has jobs' end
 for _, id in ipairs(redis.call('ZRANGE', ARGV[1] .. 'failed', 0, -1)) do redis.call('UNLINK', ARGV[1] .. id) end
 redis.call('UNLINK', unpack(KEYS))

@@ -79,9 +79,15 @@ export function hasChildren({ spread, blocks }: Pick<Stage, "spread" | "blocks">
   return spread || blocks !== undefined;
 }
 
-/** Whether some stages, or their child plans, wait for an answer. */
+/** Whether some stages, or their child plans, include one of these kinds. */
+export function holdsKind(stages: readonly Stage[], kinds: readonly NodeKind[]): boolean {
+  return stages.some(
+    ({ kind, blocks }) => (kind && kinds.includes(kind)) || blocks?.some((block) => holdsKind(block, kinds)),
+  );
+}
+
 export function holdsWait(stages: readonly Stage[]): boolean {
-  return stages.some(({ kind, blocks }) => kind === "wait" || blocks?.some(holdsWait));
+  return holdsKind(stages, ["wait"]);
 }
 
 /** The lanes of some stages, and of their child plans. */

@@ -9,7 +9,7 @@ import type { Redis, RedisOptions } from "ioredis";
 import { settlesWithin } from "../../core/util/async.js";
 import type { Consumer } from "../../engine/ports/backend.js";
 import type { ClientFactory } from "./client-factory.js";
-import { type ClientPool } from "./client-pool.js";
+import type { ClientPool } from "./client-pool.js";
 import type { Keys } from "./keys.js";
 import { parseInfo } from "./server-info.js";
 

@@ -20,11 +20,10 @@ import type { Ticket } from "../../engine/ports/run-store.js";
 import type { LaneLimits } from "../../pipeline/options.js";
 import { jobId, queueName } from "../queues.js";
 import type { Bull } from "./bullmq.js";
-import { NOW } from "./clock.js";
 import { JobAdder } from "./job-adder.js";
 import type { Keys } from "./keys.js";
 import { LocalLaneLimiter, SharedLaneLimiter } from "./lane-limits.js";
-import { buildQueueName, markInUse, PRIORITY, readBacklog } from "./queue-keys.js";
+import { buildQueueName, IS_POSTPONED, markInUse, PRIORITY, readBacklog } from "./queue-keys.js";
 import { script } from "./script.js";
 import type { Subscriber } from "./subscriber.js";
 import { startHeartbeat } from "./worker-registry.js";
@@ -47,13 +46,13 @@ interface JobData extends Ticket {
  */
 const readState = script<Buffer>(
   "jobState",
-  `#!lua flags=allow-oom${NOW}
+  `#!lua flags=allow-oom${IS_POSTPONED}
 local job, delayed = unpack(KEYS)
 local added, finished, delay = unpack(redis.call('HMGET', job, 'timestamp', 'finishedOn', 'delay'))
 if not added then return 'absent' end
 if finished then return 'dead' end
 local score = redis.call('ZSCORE', delayed, ARGV[1])
-if score and (score / 2^12 < now or score / 2^12 > now + (delay or 0) + 1000) then redis.call('ZADD', delayed, 0, ARGV[1]) end
+if score and (score / 2^12 < now or isPostponed(score, delay)) then redis.call('ZADD', delayed, 0, ARGV[1]) end
 return 'queued'`,
 );
 

@@ -19,6 +19,10 @@ import { HEARTBEAT_TTL } from "./worker-registry.js";
 /** BullMQ's priority for jobs that continue a run, and for the rest. It serves the lowest first, and equals in order. */
 export const PRIORITY = { live: [0, 1], batch: [2, 3] } as const satisfies Record<Priority, unknown>;
 
+/** Lua for `now`, and for whether a worker with a fast clock has delayed a job for too long. A score is the time, times 2^12. */
+export const IS_POSTPONED = `${NOW}
+local function isPostponed(score, delay) return score / 2^12 > now + (delay or 0) + 1000 end`;
+
 /** Jobs read at each end of the list of priority 0, where one that is delivered again goes back in out of order. */
 const END_SAMPLE = 32;
 /** Past this many, delayed jobs that are due count as batch jobs, since only those are parked in bulk. */
@@ -132,16 +136,16 @@ const OTHER_KEYS = [
   "completed",
 ];
 
-/** A worker whose clock is fast delays a job for too long. If the job's task is closed since, only this makes it due, to be dropped. */
+/** In a queue that has workers it makes postponed jobs due, since nothing else does for one whose task is closed. */
 const deleteIfUnused = script<Buffer>(
   "deleteQueue",
-  `#!lua flags=allow-oom${NOW}
+  `#!lua flags=allow-oom${IS_POSTPONED}
 if redis.call('EXISTS', KEYS[1]) == 1 then
   local delayed = ARGV[1] .. 'delayed'
   local last = redis.call('ZRANGE', delayed, ${-STALE_SAMPLE}, -1, 'WITHSCORES')
   for at = 1, #last, 2 do
-    local delay = redis.call('HGET', ARGV[1] .. last[at], 'delay') or 0
-    if last[at + 1] / 2^12 > now + delay + 1000 then redis.call('ZADD', delayed, 0, last[at]) end
+    local delay = redis.call('HGET', ARGV[1] .. last[at], 'delay')
+    if isPostponed(last[at + 1], delay) then redis.call('ZADD', delayed, 0, last[at]) end
   end
   return 'served'
 end

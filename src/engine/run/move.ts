@@ -10,7 +10,7 @@ import { slotOf } from "../../pipeline/ref.js";
 import { layOut, type StageLayout } from "../../plan/layout.js";
 import { enrolmentOf, type Manifest, pinsRuns } from "../../plan/manifest.js";
 import type { BlockOutline, NodeOutline } from "../../plan/outline.js";
-import { lanesIn, type Stage } from "../../plan/plan.js";
+import { holdsKind, lanesIn, type Stage } from "../../plan/plan.js";
 import { Deployment } from "../deployment.js";
 import { encodeBatch, type StoredEvent } from "../events.js";
 import { type Connection, GONE_GRACE } from "../ports/backend.js";
@@ -36,8 +36,7 @@ export async function moveIfAbandoned(
   // `deployment` is from the start of the sweep, and the run's build may have come since.
   if (!(await Deployment.read(connection)).isAbandoned(lost, clock.now())) return false;
   const samePlan = target.fingerprint === spec.fingerprint;
-  // The limits of a called pipeline make lanes, and are no part of the fingerprint.
-  const keepsStages = samePlan && lanesIn(spec.stages).every((lane) => target.allLanes.includes(lane));
+  const keepsStages = stagesFit(spec, target.fingerprint, target.allLanes);
   const manifest = keepsStages ? undefined : await workers.current(spec.pipeline);
   if (!keepsStages && manifest?.fingerprint !== target.fingerprint) return false;
 
@@ -83,7 +82,12 @@ function spentLimits(spec: RunSpec, tickets: readonly OpenTicket[], moved: RunSp
       const path = task.slice(0, end);
       const { stage, index, part } = placeOf(spec, path);
       const { tries } = parseStageTask(path);
-      if (stage === undefined || !pauses(stage) || (tries === 1 && part !== "timeout")) continue;
+      if (
+        stage === undefined ||
+        !holdsKind([stage], ["wait", "sleep"]) ||
+        (tries === 1 && part !== "timeout")
+      )
+        continue;
       const spent = getOrCreate(
         found,
         spentKey(moved, path, stage.name, index),
@@ -93,10 +97,6 @@ function spentLimits(spec: RunSpec, tickets: readonly OpenTicket[], moved: RunSp
     }
   }
   return new Map(Array.from(found, ([key, spent]) => [key, encodeValue(spent, "A node's limits")]));
-}
-
-function pauses({ kind, blocks = [] }: Stage): boolean {
-  return kind === "wait" || kind === "sleep" || blocks.some((stages) => stages.some(pauses));
 }
 
 /** It holds for one move, since by the next the node may have finished, and for one try of each node around it. */
@@ -110,16 +110,18 @@ export function spentKey(
   return `$spent/${JSON.stringify([id, generation, step, index, outerTries])}`;
 }
 
+/** Whether a run can keep its stages. The limits of a called pipeline make lanes, and are no part of the fingerprint. */
+function stagesFit(spec: RunSpec, fingerprint: string, lanes: readonly string[]): boolean {
+  return fingerprint === spec.fingerprint && lanesIn(spec.stages).every((lane) => lanes.includes(lane));
+}
+
 /** A run's spec with what it takes from another plan. */
 export function onPlan(spec: RunSpec, manifest: Manifest): RunSpec {
   const { fingerprint, stages, retention, hasEndHook, resources, keyedWaits } = manifest;
-  const lanes = lanesIn(stages.fused);
-  const keepsStages =
-    fingerprint === spec.fingerprint && lanesIn(spec.stages).every((lane) => lanes.includes(lane));
   return {
     ...spec,
     fingerprint,
-    stages: keepsStages ? spec.stages : stages.fused,
+    stages: stagesFit(spec, fingerprint, lanesIn(stages.fused)) ? spec.stages : stages.fused,
     retention,
     hasEndHook,
     resources,
